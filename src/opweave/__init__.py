@@ -1,0 +1,16 @@
+"""opweave runs models on kernels that it compiles for this machine."""
+
+from opweave.errors import InvalidInputError, InvalidModelError, OpweaveError, OutOfMemoryError, UnsupportedError
+from opweave.frontends.source import TensorSpec
+from opweave.model import Model, load
+
+__all__ = [
+    "InvalidInputError",
+    "InvalidModelError",
+    "Model",
+    "OpweaveError",
+    "OutOfMemoryError",
+    "TensorSpec",
+    "UnsupportedError",
+    "load",
+]

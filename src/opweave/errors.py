@@ -1,0 +1,32 @@
+"""Every error that opweave raises on purpose."""
+
+from __future__ import annotations
+
+
+class OpweaveError(Exception):
+    """Base of every error raised on purpose."""
+
+
+class InvalidModelError(OpweaveError):
+    """The model file is damaged or breaks its format's rules."""
+
+
+class UnsupportedError(OpweaveError):
+    """The model is valid, but needs something that opweave or the chosen providers lack."""
+
+
+class InvalidInputError(OpweaveError):
+    """An argument or a fed tensor does not suit the model."""
+
+
+class OutOfMemoryError(OpweaveError):
+    """A tensor is larger than the memory that could be had."""
+
+
+def printable(text: str) -> str:
+    """A name from a model with its control characters escaped, so that it cannot steer a terminal."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def quoted(name: str) -> str:
+    return f'"{printable(name)}"'

@@ -1,0 +1,88 @@
+"""Checks what a caller feeds or pins against a model's declared inputs."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opweave.errors import InvalidInputError, printable, quoted
+from opweave.frontends.source import TensorSpec
+from opweave.ir.dims import MAX_OPEN_DIM
+from opweave.ir.dtypes import ALL, FLOATS, INTEGERS, STRING, Array, dtype_name
+from opweave.ir.types import format_shape
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(map(quoted, list(names)[:12])) + (", ..." if len(names) > 12 else "") or "none"
+
+
+def unknown_name(file: str, kind: str, name: object, allowed: Collection[str]) -> InvalidInputError:
+    close = difflib.get_close_matches(str(name), allowed, n=1)
+    hint = f" Did you mean {quoted(close[0])}?" if close else ""
+    return InvalidInputError(f"{file} has no {kind} {quoted(str(name))}. Its {kind}s are {listed(allowed)}.{hint}")
+
+
+def declared_shape(spec: TensorSpec) -> str:
+    return printable(format_shape(tuple("?" if size is None else size for size in spec.shape or ())))
+
+
+def check_shape(file: str, spec: TensorSpec, shape: Sequence[Any]) -> None:
+    """Entries of `shape` that are not integers match anything."""
+    if spec.shape is None:
+        return
+    found = f"{file}: input {quoted(spec.name)} has shape {format_shape(tuple(shape))}"
+    if len(shape) != len(spec.shape):
+        raise InvalidInputError(f"{found}, but it must have {len(spec.shape)} axes: {declared_shape(spec)}.")
+    for axis, (size, wanted) in enumerate(zip(shape, spec.shape)):
+        if isinstance(size, int) and isinstance(wanted, int) and size != wanted:
+            raise InvalidInputError(f"{found}, but axis {axis} must be {wanted}, as in {declared_shape(spec)}.")
+        if isinstance(size, int) and not 0 <= size <= MAX_OPEN_DIM:
+            raise InvalidInputError(f"{found}, but sizes must be from 0 to {MAX_OPEN_DIM}.")
+
+
+def pinned(file: str, specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[Any]]) -> tuple[TensorSpec, ...]:
+    by_name = {spec.name: spec for spec in specs}
+    if not isinstance(shapes, Mapping):
+        raise InvalidInputError(f"shapes is {shapes!r:.60}, but it must map input names to shapes.")
+    for name, shape in shapes.items():
+        if name not in by_name:
+            raise unknown_name(file, "input", name, by_name)
+        if not isinstance(shape, list | tuple) or not all(isinstance(n, int | np.integer | str | None) for n in shape):
+            raise InvalidInputError(f"shapes gives {shape!r:.60} for {quoted(name)}, but it must list sizes or None.")
+        sizes = [size if isinstance(size, str | None) else int(size) for size in shape]
+        check_shape(file, by_name[name], sizes)
+        declared = by_name[name].shape or (None,) * len(sizes)
+        merged = (old if new is None or isinstance(old, int) else new for new, old in zip(sizes, declared))
+        by_name[name] = replace(by_name[name], shape=tuple(merged))
+    return tuple(by_name.values())
+
+
+def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
+    """The feed as a contiguous array. Arrays must have the declared dtype; Python's own numbers are converted."""
+    where = f"{file}: input {quoted(spec.name)}"
+    try:
+        array = np.asarray(fed)
+    except (ValueError, TypeError) as error:
+        raise InvalidInputError(f"{where} is not a tensor: {error}") from None
+    if array.dtype.kind in "SUO":
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise InvalidInputError(f"{where} is of type {type(fed).__name__}, and holds neither numbers nor strings.")
+        try:
+            texts = [item.decode() if isinstance(item, bytes) else str(item) for item in array.flat]
+        except UnicodeDecodeError as error:
+            raise InvalidInputError(f"{where} holds bytes that are not UTF-8: {error}") from None
+        array = np.array(texts, STRING).reshape(array.shape)
+    dtype = array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype
+    if spec.dtype is not None and dtype != spec.dtype and type(fed) in (list, tuple, int, float):
+        with np.errstate(all="ignore"):
+            is_number = dtype in INTEGERS | FLOATS and spec.dtype in INTEGERS | FLOATS
+            if is_number and (spec.dtype in FLOATS or np.array_equal(array.astype(spec.dtype), array)):
+                dtype = spec.dtype
+    if dtype not in ALL or (spec.dtype is not None and dtype != spec.dtype):
+        wanted = "a numeric or string dtype" if spec.dtype is None else dtype_name(spec.dtype)
+        raise InvalidInputError(f"{where} has dtype {dtype_name(dtype)}, but it must be {wanted}.")
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])

@@ -1,0 +1,56 @@
+"""The files of one model."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from pathlib import Path, PureWindowsPath
+
+from opweave.errors import InvalidInputError, InvalidModelError, printable, quoted
+
+MAP_FROM_BYTES = 32 << 20  # A larger file is mapped, so that its weights are never in memory twice.
+
+
+class Files:
+    def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
+        self._mapped: list[tuple[Path, os.stat_result]] = []
+        self._beside: dict[str, memoryview] = {}
+        if isinstance(source, bytes | bytearray | memoryview):
+            self.name, self._folder, self.content = "the model in memory", None, memoryview(bytes(source))
+        elif isinstance(source, str | os.PathLike):
+            # Links are left as they are: in a Hugging Face cache, a model's other files lie beside the link.
+            path = Path(source)
+            self.name, self._folder, self.content = printable(path.name), path.absolute().parent, self._read(path)
+        else:
+            raise InvalidInputError(f"source is of type {type(source).__name__}, but it must be a path or bytes.")
+
+    def beside(self, location: str) -> memoryview:
+        """Another file that the model names."""
+        if self._folder is None:
+            raise InvalidModelError(f"its data is in the file {quoted(location)}: load the model by its path.")
+        strictest = PureWindowsPath(location)
+        if strictest.anchor or ".." in strictest.parts:
+            raise InvalidModelError(f"its data is in {quoted(location)}, but must be within the model's folder.")
+        if location not in self._beside:
+            self._beside[location] = self._read(self._folder / location)
+        return self._beside[location]
+
+    def check_unchanged(self) -> None:
+        """Call before reading again: a mapping shows whatever has been written over its file since."""
+        for path, before in self._mapped:
+            now = path.stat() if path.exists() else None
+            same_file = now is not None and os.path.samestat(before, now)
+            if now and same_file and (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+                raise InvalidModelError(f"{printable(str(path))} was overwritten after it was loaded. Load it again.")
+
+    def _read(self, path: Path) -> memoryview:
+        try:
+            with path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                if status.st_size < MAP_FROM_BYTES:
+                    return memoryview(file.read())
+                self._mapped.append((path.absolute(), status))
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise InvalidModelError(f"{printable(str(path))} cannot be read: {cause}.") from error

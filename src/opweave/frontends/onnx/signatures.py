@@ -1,0 +1,107 @@
+"""Registers ONNX operators. A translation's signature says what its node may have.
+
+Inputs are positional, and optional ones default to None. Attributes are keywords, annotated with one of
+`ATTRIBUTE_KINDS`. A keyword `node` is given the `NodeContext`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from opweave.errors import InvalidModelError, quoted
+from opweave.frontends.registry import Translation, register
+from opweave.frontends.source import SourceGraph
+from opweave.frontends.translation import Scope
+from opweave.ir.graph import Graph, Value
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+Strings: TypeAlias = tuple[str, ...]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# From an annotation to the type of the value, and whether there is a list of them.
+ATTRIBUTE_KINDS: dict[str, tuple[Any, bool]] = {
+    "int": (int, False),
+    "float": (float | int, False),
+    "str": (str, False),
+    "Ints": (int, True),
+    "Floats": (float | int, True),
+    "Strings": (str, True),
+    "Array": (np.ndarray, False),
+    "SourceGraph": (SourceGraph, False),
+}
+
+
+@dataclass(frozen=True)
+class NodeContext:
+    scope: Scope
+    output_count: int
+
+    @property
+    def graph(self) -> Graph:
+        return self.scope.graph
+
+
+def onnx_op(name: str, *, since: int, through: int | None = None, domain: str = "") -> Callable[[F], F]:
+    """Register a translation for an inclusive range of opsets."""
+
+    def decorate(function: F) -> F:
+        register("onnx", domain, name, Translation(since, through, function))
+        return function
+
+    return decorate
+
+
+def one_of(name: str, value: str, allowed: Sequence[str]) -> str:
+    if value not in allowed:
+        raise InvalidModelError(f"{name} is {quoted(value)}, but it must be one of {', '.join(allowed)}.")
+    return value
+
+
+def call_translation(
+    function: Callable[..., Any], node: NodeContext, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
+) -> Sequence[Value]:
+    positional, is_variadic, keywords = _parameters(function)
+    inputs = list(inputs)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    if len(inputs) > len(positional) and not is_variadic:
+        raise InvalidModelError(f"it has {len(inputs)} inputs, but takes at most {len(positional)}.")
+    for at, parameter in enumerate(positional):
+        if parameter.default is parameter.empty and (at >= len(inputs) or inputs[at] is None):
+            raise InvalidModelError(f"input {at} ({parameter.name}) is required, but is missing.")
+    _check_attributes({name: each for name, each in keywords.items() if name != "node"}, attributes)
+    results = function(*inputs, **attributes, **({"node": node} if "node" in keywords else {}))
+    results = [results] if isinstance(results, Value) else results
+    if len(results) < node.output_count:
+        raise InvalidModelError(f"it has {node.output_count} outputs, but gives at most {len(results)}.")
+    return results
+
+
+def _check_attributes(declared: Mapping[str, inspect.Parameter], attributes: Mapping[str, Any]) -> None:
+    for name, value in attributes.items():
+        if name not in declared:
+            allowed = f"it may have {', '.join(declared)}" if declared else "it takes none"
+            raise InvalidModelError(f"it has an attribute {quoted(name)}, but {allowed}.")
+        annotation = declared[name].annotation.removesuffix(" | None")
+        kind, is_list = ATTRIBUTE_KINDS[annotation]
+        items = value if isinstance(value, tuple) else (value,)
+        if is_list != isinstance(value, tuple) or not all(isinstance(item, kind) for item in items):
+            raise InvalidModelError(f"attribute {name} is {value!r:.60}, but it must be of type {annotation.lower()}.")
+    for name, parameter in declared.items():
+        if parameter.default is parameter.empty and name not in attributes:
+            raise InvalidModelError(f"attribute {name} is required, but is missing.")
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> tuple[list[inspect.Parameter], bool, dict[str, inspect.Parameter]]:
+    parameters = inspect.signature(function).parameters.values()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    keywords = {each.name: each for each in parameters if each.kind == each.KEYWORD_ONLY}
+    return positional, any(each.kind == each.VAR_POSITIONAL for each in parameters), keywords

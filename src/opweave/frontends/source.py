@@ -1,0 +1,96 @@
+"""A model as every frontend hands it over: named values and operations that know how to translate themselves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from opweave.errors import InvalidModelError, quoted
+from opweave.frontends.files import Files
+from opweave.ir.dtypes import Array, DType
+from opweave.ir.graph import SourceNode, Value
+
+if TYPE_CHECKING:
+    from opweave.frontends.translation import Scope
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a model. A size is an int, the name of an open dim, or None; so is an unknown shape."""
+
+    name: str
+    dtype: DType | None
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    source: SourceNode
+    inputs: tuple[str, ...]  # An empty name is an input or output that was left out.
+    outputs: tuple[str, ...]
+    translate: Callable[[Scope, Sequence[Value | None]], Sequence[Value]]
+    subgraphs: tuple[SourceGraph, ...] = ()
+
+    def reads(self) -> list[str]:
+        """The inputs, and the outer names that the subgraphs use."""
+        return [name for name in self.inputs if name] + [name for graph in self.subgraphs for name in graph.outer]
+
+
+@dataclass(eq=False)
+class SourceGraph:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    operations: Sequence[Operation]
+    constants: Mapping[str, Array]
+    producers: dict[str, Operation] = field(init=False)
+    outer: tuple[str, ...] = field(init=False)  # Names that it reads and does not define.
+
+    def __post_init__(self) -> None:
+        self.producers = {}
+        for operation in self.operations:
+            for name in filter(None, operation.outputs):
+                if name in self.producers or name in self.constants or name in self.inputs:
+                    raise InvalidModelError(f"{operation.source}:\n  {quoted(name)} is already defined in its graph.")
+                self.producers[name] = operation
+        read = [name for operation in self.operations for name in operation.reads()] + list(self.outputs)
+        self.outer = tuple(dict.fromkeys(name for name in read if not self.defines(name)))
+
+    def defines(self, name: str) -> bool:
+        return name in self.producers or name in self.constants or name in self.inputs
+
+    def needed_for(self, names: Iterable[str]) -> list[Operation]:
+        """The operations that these values depend on, each after its inputs and otherwise in the file's order."""
+        wanted = set(self._postorder([self.producers[name] for name in names if name in self.producers]))
+        return list(self._postorder([operation for operation in self.operations if operation in wanted]))
+
+    def _postorder(self, roots: Sequence[Operation]) -> Iterator[Operation]:
+        finished: dict[Operation, bool] = {}
+        stack = [(root, False) for root in reversed(roots)]
+        while stack:
+            operation, is_ready = stack.pop()
+            if is_ready:
+                finished[operation] = True
+                yield operation
+            elif operation not in finished:
+                finished[operation] = False
+                stack.append((operation, True))
+                stack.extend((self.producers[name], False) for name in operation.reads() if name in self.producers)
+            elif not finished[operation]:
+                raise InvalidModelError(f"{operation.source}:\n  it depends on its own result.")
+
+    def walk(self) -> Iterator[SourceNode]:
+        for operation in self.operations:
+            yield operation.source
+            for subgraph in operation.subgraphs:
+                yield from subgraph.walk()
+
+
+@dataclass(frozen=True)
+class SourceModel:
+    format: str
+    files: Files
+    graph: SourceGraph
+    inputs: tuple[TensorSpec, ...]
+    defaulted: tuple[TensorSpec, ...]  # Inputs that have a stored value, which a feed may replace.
+    outputs: tuple[TensorSpec, ...]  # As the file declares them, which may be wrong.

@@ -1,0 +1,1 @@
+"""The intermediate representation: dtypes, symbolic dims, primitives and graphs."""

@@ -1,0 +1,45 @@
+"""Reductions over whole axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from opweave.ir import expr
+from opweave.ir.dtypes import Array, DType, compute_dtype, extremes
+from opweave.ir.expr import Expr, Index, Operand
+from opweave.ir.primitive import Primitive, check, common_dtype
+from opweave.ir.prims.elementwise import FUNCTIONS, widened
+from opweave.ir.types import TensorType
+
+
+def identity(function: str, dtype: DType) -> Any:
+    """The result of reducing no elements."""
+    if function in ("maximum", "minimum"):
+        return extremes(dtype)[function == "minimum"]
+    return {"add": 0, "multiply": 1}[function]
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Combines the elements along `axes`, which keep a size of 1. Narrow floats accumulate in float32."""
+
+    function: str  # "add", "multiply", "maximum" or "minimum".
+    axes: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        check(len(set(self.axes)) == len(self.axes), f"axes are {list(self.axes)}, but none may be named twice.")
+        dtype = common_dtype(self.function, x, allowed=FUNCTIONS[self.function].dtypes)
+        return TensorType(dtype, tuple(1 if axis in self.axes else size for axis, size in enumerate(x.shape)))
+
+    def reference(self, x: Array) -> Array:
+        ufunc: Any = FUNCTIONS[self.function].reference
+        wide = widened(x)
+        total = ufunc.reduce(wide, self.axes, wide.dtype, keepdims=True, initial=identity(self.function, x.dtype))
+        return total.astype(x.dtype)
+
+    def element(self, index: Index, x: Operand) -> Expr:
+        loops, inner = expr.loop_over(tuple(x.shape[axis] for axis in self.axes))
+        positions = dict(zip(self.axes, inner))
+        item = x[tuple(positions.get(axis, at) for axis, at in enumerate(index))]
+        return expr.cast(expr.fold(self.function, loops, expr.cast(item, compute_dtype(x.dtype))), x.dtype)

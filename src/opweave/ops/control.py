@@ -1,0 +1,103 @@
+"""Branches and loops. Their bodies are functions that build into a subgraph and may use any outer value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from opweave import ops
+from opweave.errors import InvalidModelError
+from opweave.ir import dims
+from opweave.ir.dims import Dim, Symbol
+from opweave.ir.dtypes import BOOL, INT64
+from opweave.ir.graph import Graph, Value, graph_of
+from opweave.ir.prims.control import Cond, While
+from opweave.ir.types import TensorType, Type, UnknownType
+
+Branch = Callable[[Graph], Sequence[Value]]
+# From the subgraph, the iteration and the carried values, to the next condition, carried values and rows to stack.
+Body = Callable[[Graph, Value, Sequence[Value]], tuple[Value, Sequence[Value], Sequence[Value]]]
+
+
+def _joined(a: Type, b: Type, fresh: list[Symbol]) -> Type:
+    """A type that covers both. Sizes that differ become symbols, which are added to `fresh`."""
+    if not (isinstance(a, TensorType) and isinstance(b, TensorType) and (a.dtype, a.rank) == (b.dtype, b.rank)):
+        return a if a == b else UnknownType()
+    covered = [symbol.dim for symbol in fresh]
+    return TensorType(a.dtype, tuple(x if x == y or x in covered else _fresh(fresh) for x, y in zip(a.shape, b.shape)))
+
+
+def _fresh(symbols: list[Symbol]) -> Dim:
+    symbols.append(Symbol("size"))
+    return symbols[-1].dim
+
+
+def cond(condition: Value, if_true: Branch, if_false: Branch) -> Sequence[Value]:
+    graph, condition = condition.graph, ops.reshape(condition, ())
+    if condition.dtype != BOOL:
+        raise InvalidModelError(f"a condition must be one bool, but this one is {condition.type}.")
+    known = None if condition.symbolic is None else condition.symbolic.item()
+    if isinstance(known := graph.facts.get(known, known), int):  # type: ignore[arg-type]
+        return (if_true if known else if_false)(graph)
+    branches = Graph(graph), Graph(graph)
+    for branch, build in zip(branches, (if_true, if_false)):
+        branch.outputs = [branch.adopt(value) for value in build(branch)]
+    first, second = branches
+    if len(first.outputs) != len(second.outputs):
+        raise InvalidModelError(f"one branch gives {len(first.outputs)} results and the other {len(second.outputs)}.")
+    fresh: list[Symbol] = []
+    results = tuple(_joined(a.type, b.type, fresh) for a, b in zip(first.outputs, second.outputs))
+    return graph.emit(Cond(first, second, results, tuple(fresh)), condition, *first.captures, *second.captures)
+
+
+def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], build: Body) -> Sequence[Value]:
+    """The final carried values, then each row stacked along a new first axis."""
+    graph, condition = graph_of(condition, *initial), ops.reshape(condition, ())
+    types = [value.type for value in initial]
+    varying: list[Symbol] = []
+    while True:  # Each round widens a type, and there are only so many sizes to open.
+        body = Graph(graph)
+        iteration = body.add_input(TensorType(INT64, ()))
+        again, carried, rows = build(body, iteration, [body.add_input(each) for each in types])
+        if len(carried) != len(initial):
+            raise InvalidModelError(f"the loop carries {len(initial)} values, but its body gives {len(carried)}.")
+        widened = [_joined(before, after.type, varying) for before, after in zip(types, carried)]
+        if widened == types:
+            break
+        types = widened
+    again = ops.reshape(again, ()) if isinstance(again.type, TensorType) else again
+    body.outputs = [body.adopt(value) for value in (again, *carried, *rows)]
+
+    fresh: list[Symbol] = []
+    never_stops = all(flag.constant is not None and flag.constant.all() for flag in (condition, again))
+    count = dims.maximum(limit, 0) if limit is not None and never_stops else None
+    inner = set(varying).union(*(node.op.binds for node in body.walk()))
+    for row in rows:
+        if isinstance(row.type, TensorType):
+            count = _fresh(fresh) if count is None else count
+            sizes = [_fresh(fresh) if dims.symbols_of(size) & inner else size for size in row.shape]
+            types.append(TensorType(row.dtype, (count, *sizes)))
+        else:
+            types.append(UnknownType())
+    op = While(body, limit, len(initial), tuple(types), tuple(varying), tuple(fresh))
+    return graph.emit(op, condition, *initial, *body.captures)
+
+
+def scan(
+    initial: Sequence[Value],
+    sequences: Sequence[Value],
+    step: Callable[[Graph, Sequence[Value], Sequence[Value]], tuple[Sequence[Value], Sequence[Value]]],
+) -> Sequence[Value]:
+    """Walk the first axis of the sequences. `step(graph, carried, items)` gives the carried values and the rows."""
+    graph, length = graph_of(*initial, *sequences), sequences[0].shape[0]
+    for sequence in sequences[1:]:
+        message = "sequences have lengths {} and {}, but they must be equal."
+        graph.require(dims.equal(length, sequence.shape[0]), message, length, sequence.shape[0])
+    if length == 1:
+        carried, rows = step(graph, initial, [ops.squeeze(sequence, [0]) for sequence in sequences])
+        if all(isinstance(row.type, TensorType) for row in rows):
+            return [*carried, *(ops.unsqueeze(row, [0]) for row in rows)]
+
+    def body(inner: Graph, at: Value, carried: Sequence[Value]) -> tuple[Value, Sequence[Value], Sequence[Value]]:
+        return inner.constant(True), *step(inner, carried, [ops.take(sequence, at, 0) for sequence in sequences])
+
+    return while_loop(graph.constant(True), length, initial, body)

@@ -1,0 +1,107 @@
+"""Elementwise functions. They broadcast as NumPy does, and numbers take the dtype of the other operand.
+
+Arithmetic, `<`, `&`, `|` and `~` are operators on values. `/` on integers rounds towards zero.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec
+
+from opweave.ir.broadcasting import Operand, elementwise
+from opweave.ir.dtypes import DType, compute_dtype
+from opweave.ir.graph import Value, apply
+from opweave.ir.prims.elementwise import Bitcast, Cast
+
+__all__ = [
+    "absolute",
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitcast",
+    "cast",
+    "ceil",
+    "clip",
+    "cos",
+    "cosh",
+    "equal",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "in_wide_floats",
+    "is_nan",
+    "log",
+    "log1p",
+    "maximum",
+    "minimum",
+    "power",
+    "remainder",
+    "round_half_even",
+    "shift_left",
+    "shift_right",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+    "where",
+    "widen",
+]
+
+
+def _unary(function: str) -> Callable[[Value], Value]:
+    return lambda x: elementwise(function, x)
+
+
+def _binary(function: str) -> Callable[[Operand, Operand], Value]:
+    return lambda a, b: elementwise(function, a, b)
+
+
+absolute, floor, ceil, round_half_even = map(_unary, ("abs", "floor", "ceil", "round"))
+sqrt, exp, expm1, log, log1p, erf, is_nan = map(_unary, ("sqrt", "exp", "expm1", "log", "log1p", "erf", "is_nan"))
+sin, cos, tan, asin, acos, atan = map(_unary, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sinh, cosh, tanh, asinh, acosh, atanh = map(_unary, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
+maximum, minimum, equal, power, atan2 = map(_binary, ("maximum", "minimum", "equal", "power", "atan2"))
+remainder, shift_left, shift_right = map(_binary, ("remainder", "shift_left", "shift_right"))
+
+
+def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    """At least one of the choices must be a value, to give the dtype."""
+    return elementwise("select", condition, if_true, if_false)
+
+
+def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
+    """`high` wins where the limits cross."""
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else apply(Cast(dtype), x)
+
+
+def bitcast(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else apply(Bitcast(dtype), x)
+
+
+def widen(x: Value) -> Value:
+    return cast(x, compute_dtype(x.dtype))
+
+
+P = ParamSpec("P")
+
+
+def in_wide_floats(function: Callable[Concatenate[Value, P], Value]) -> Callable[Concatenate[Value, P], Value]:
+    """Make a function of several steps round a narrow float once, at the end."""
+
+    @functools.wraps(function)
+    def rounded_once(x: Value, /, *args: P.args, **kwargs: P.kwargs) -> Value:
+        return cast(function(widen(x), *args, **kwargs), x.dtype)
+
+    return rounded_once

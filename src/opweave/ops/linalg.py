@@ -1,0 +1,27 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from opweave.errors import InvalidModelError
+from opweave.ir.broadcasting import broadcast_shapes, stretchable
+from opweave.ir.graph import Value, apply
+from opweave.ir.prims.contraction import MatMul
+from opweave.ops.shapes import move_axis, squeeze, unsqueeze
+
+__all__ = ["matmul", "matrix_transpose"]
+
+
+def matmul(a: Value, b: Value) -> Value:
+    """NumPy's `matmul`: leading axes broadcast, and a vector counts as one row on the left, one column on the right."""
+    if a.rank == 0 or b.rank == 0:
+        raise InvalidModelError(f"{a.type} and {b.type} cannot be multiplied: each needs at least one axis.")
+    if b.rank == 1:
+        return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
+    if a.rank == 1:
+        return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return apply(MatMul(), stretchable(a, batch + a.shape[-2:]), stretchable(b, batch + b.shape[-2:]))
+
+
+def matrix_transpose(x: Value) -> Value:
+    return move_axis(x, -1, -2)

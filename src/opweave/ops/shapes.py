@@ -1,0 +1,187 @@
+"""Making tensors, and rearranging them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from opweave.errors import InvalidModelError
+from opweave.ir import dims
+from opweave.ir.broadcasting import as_value, broadcast_shapes, with_rank
+from opweave.ir.dims import Dim, Shape
+from opweave.ir.dtypes import STRING
+from opweave.ir.graph import Graph, Value, apply
+from opweave.ir.prims.leaves import Iota
+from opweave.ir.prims.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from opweave.ir.types import format_shape
+from opweave.ops.sizes import normalize_axes, normalize_axis
+
+__all__ = [
+    "along_axis",
+    "broadcast_to",
+    "broadcast_with",
+    "concat",
+    "flip",
+    "full_like",
+    "iota",
+    "move_axis",
+    "narrow",
+    "pad",
+    "reshape",
+    "reshape_inferring",
+    "slice_axis",
+    "split",
+    "squeeze",
+    "stack",
+    "transpose",
+    "unsqueeze",
+]
+
+
+def as_size(graph: Graph, dim: Dim) -> Dim:
+    """A dim that must not be negative, in a form that later steps know is not."""
+    graph.require(dims.at_most(0, dim), "a size is {}, but it may not be negative.", dim)
+    return dim if dims.bounds(dim)[0] >= 0 else dims.maximum(dim, 0)
+
+
+def iota(graph: Graph, length: Dim) -> Value:
+    return graph.emit(Iota(as_size(graph, length)))[0]
+
+
+def reshape(x: Value, shape: Sequence[Dim]) -> Value:
+    return x if tuple(shape) == x.shape else apply(Reshape(tuple(shape)), x)
+
+
+def reshape_inferring(x: Value, shape: Sequence[Dim]) -> Value:
+    """Reshape, where one size may be -1: whatever makes the number of elements right."""
+    inferred = [dims.equal(size, -1) for size in shape]
+    x.graph.require(dims.at_most(sum(inferred), 1), "the new shape is {}, but only one size may be -1.", tuple(shape))
+    known = [dims.select(flag, 1, size) for flag, size in zip(inferred, shape)]
+    rest: Dim = x.size
+    for size in known:  # One at a time, so that open sizes cancel.
+        rest = dims.floor_div(rest, size)
+    sizes = tuple(as_size(x.graph, dims.select(flag, rest, size)) for flag, size in zip(inferred, known))
+    message = "shape {} cannot be reshaped to {}: both must hold the same number of elements."
+    x.graph.require(dims.equal(dims.product(sizes), x.size), message, x.shape, tuple(shape))
+    return reshape(x, sizes)
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    """`axes` are positions in the result."""
+    rank = x.rank + len(axes)
+    added, sizes = normalize_axes(axes, rank), iter(x.shape)
+    return reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
+
+
+def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    removed = normalize_axes(axes, x.rank)
+    for axis in removed:
+        message = f"axis {axis} of shape {{}} cannot be removed: its size must be 1."
+        x.graph.require(dims.equal(x.shape[axis], 1), message, x.shape)
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in removed])
+
+
+def along_axis(vector: Value, axis: int, rank: int) -> Value:
+    """A vector shaped to broadcast along one axis of a tensor of `rank` axes."""
+    return reshape(vector, [vector.size if other == axis % rank else 1 for other in range(rank)])
+
+
+def transpose(x: Value, perm: Sequence[int]) -> Value:
+    return x if list(perm) == list(range(x.rank)) else apply(Transpose(tuple(perm)), x)
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    source, target = normalize_axis(source, x.rank), normalize_axis(target, x.rank)
+    perm = [axis for axis in range(x.rank) if axis != source]
+    return transpose(x, [*perm[:target], source, *perm[target:]])
+
+
+def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
+    if x.rank > len(shape):
+        raise InvalidModelError(f"{x.type} does not broadcast to {format_shape(tuple(shape))}: it has more axes.")
+    x, sizes = with_rank(x, len(shape)), tuple(as_size(x.graph, size) for size in shape)
+    return x if sizes == x.shape else apply(Broadcast(sizes), x)
+
+
+def broadcast_with(x: Value, shape: Sequence[Dim]) -> Value:
+    """Broadcast both ways: a 1 in `shape` leaves that size of `x` as it is."""
+    sizes = tuple(as_size(x.graph, size) for size in shape)
+    common = broadcast_shapes(x.shape, sizes)
+    for size, wanted in zip(reversed(sizes), reversed(common)):
+        message = "shapes {} and {} do not broadcast: sizes on each axis must be equal or 1."
+        x.graph.require(dims.either(dims.equal(size, wanted), dims.equal(size, 1)), message, x.shape, sizes)
+    return broadcast_to(x, common)
+
+
+def full_like(x: Value, fill: Any, shape: Sequence[Dim] | None = None) -> Value:
+    return broadcast_to(as_value(fill, x.graph, x.dtype), x.shape if shape is None else shape)
+
+
+def _strided(x: Value, axis: int, start: Dim, step: Dim, size: Dim) -> Value:
+    if (start, step, size) == (0, 1, x.shape[axis]):
+        return x
+
+    def only(wanted: Dim, others: Shape) -> Shape:
+        return (*others[:axis], wanted, *others[axis + 1 :])
+
+    return apply(Slice(only(start, (0,) * x.rank), only(step, (1,) * x.rank), only(size, x.shape)), x)
+
+
+def narrow(x: Value, axis: int, start: Dim, size: Dim) -> Value:
+    """`size` elements from `start`, which must all exist."""
+    axis, size = normalize_axis(axis, x.rank), as_size(x.graph, size)
+    for fits in (dims.at_most(0, start), dims.at_most(start + size, x.shape[axis])):
+        x.graph.require(fits, f"axis {axis} of shape {{}} has no {{}} elements from {{}} on.", x.shape, size, start)
+    return _strided(x, axis, start, 1, size)
+
+
+def slice_axis(x: Value, axis: int, start: Dim, stop: Dim, step: Dim = 1) -> Value:
+    """Python's `x[start:stop:step]` on one axis."""
+    axis = normalize_axis(axis, x.rank)
+    x.graph.require(1 - dims.equal(step, 0), "a step is 0, but it must be positive or negative.")
+    size, backwards = x.shape[axis], dims.less(step, 0)
+
+    def within(bound: Dim) -> Dim:
+        if isinstance(bound, int) and abs(bound) >= dims.MAX_MAGNITUDE:
+            return (size if bound > 0 else 0) - backwards
+        return dims.clamp(bound + dims.less(bound, 0) * size, -backwards, size - backwards)
+
+    first, sign = within(start), 1 - 2 * backwards
+    count = dims.ceil_div(dims.maximum((within(stop) - first) * sign, 0), dims.maximum(step * sign, 1))
+    return _strided(x, axis, first, step, dims.maximum(count, 0))
+
+
+def flip(x: Value, axis: int) -> Value:
+    axis = normalize_axis(axis, x.rank)
+    return _strided(x, axis, x.shape[axis] - 1, -1, x.shape[axis])
+
+
+def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
+    axis = normalize_axis(axis, x.rank)
+    message = f"the parts have sizes {{}}, but they must add up to axis {axis} of shape {{}}."
+    x.graph.require(dims.equal(sum(sizes), x.shape[axis]), message, tuple(sizes), x.shape)
+    return [narrow(x, axis, sum(sizes[:part]), size) for part, size in enumerate(sizes)]
+
+
+def concat(parts: Sequence[Value], axis: int) -> Value:
+    axis = normalize_axis(axis, parts[0].rank)
+    # Exporters join empty placeholders of any shape, and their runtimes let them.
+    kept = [part for part in parts if part.rank != parts[0].rank or part.shape[axis] != 0] or parts[:1]
+    return kept[0] if len(kept) == 1 else apply(Concat(axis), *kept)
+
+
+def stack(parts: Sequence[Value], axis: int = 0) -> Value:
+    return concat([unsqueeze(part, [axis]) for part in parts], axis)
+
+
+def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Any = None) -> Value:
+    """Pad with a scalar, by default zero or the empty string. A negative pad cuts."""
+    if all(width == 0 for width in (*before, *after)):
+        return x
+    fill = as_value(("" if x.dtype == STRING else 0) if fill is None else fill, x.graph, x.dtype)
+    added = [tuple(dims.maximum(width, 0) for width in side) for side in (before, after)]
+    padded = apply(Pad(*added), x, reshape(fill, ())) if any(width != 0 for width in added[0] + added[1]) else x
+    for axis, (size, a, b) in enumerate(zip(x.shape, before, after)):
+        if not dims.never_negative(a) or not dims.never_negative(b):
+            padded = narrow(padded, axis, dims.maximum(-a, 0), size + a + b)
+    return padded

@@ -1,0 +1,93 @@
+"""From tensors to the sizes and settings that other operations need, and the way out when only a run can tell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from opweave.errors import InvalidModelError
+from opweave.ir.dims import MAX_MAGNITUDE, Dim, Shape, Symbol, SymDim
+from opweave.ir.dtypes import BITS, INT64, Array
+from opweave.ir.graph import Graph, Value, apply
+from opweave.ir.prims.elementwise import Cast
+from opweave.ir.prims.leaves import BindDims
+from opweave.ir.prims.movement import Reshape
+
+__all__ = ["decide", "normalize_axes", "normalize_axis", "static", "static_ints", "to_dim", "to_dims"]
+
+
+class NotKnownYet(Exception):
+    """Translation needs the contents of a node's input, or the value of a dim. The frontend defers the node."""
+
+    def __init__(self, needed: Value | SymDim) -> None:
+        self.needed = needed
+
+
+def decide(graph: Graph, dim: Dim) -> int:
+    """The value of a dim on which the structure of the graph depends. Each new value costs a compilation."""
+    if isinstance(dim, int):
+        return dim
+    if dim not in graph.facts:
+        raise NotKnownYet(dim)
+    return graph.facts[dim]
+
+
+def static(x: Value) -> Array:
+    """The contents of a node's input on which the structure of the graph depends, such as axes.
+
+    Each new value costs a compilation, so sizes, bounds and counts go through `to_dims` instead.
+    """
+    if x.constant is None:
+        raise NotKnownYet(x)
+    return x.constant
+
+
+def static_ints(x: Value) -> tuple[int, ...]:
+    _check_integers(x)
+    return tuple(int(item) for item in static(x).flat)
+
+
+def to_dims(x: Value) -> Shape:
+    """The elements of an integer tensor as dims: symbolic if they follow from shapes, else read when it has run."""
+    _check_integers(x)
+    table = x.symbolic if x.constant is None else x.constant
+    if table is not None:
+        return tuple(dim if isinstance(dim, SymDim) else _clamped(int(dim)) for dim in table.flat)
+    count = decide(x.graph, x.size)
+    flat = apply(Reshape((count,)), x if x.dtype == INT64 else apply(Cast(INT64), x))
+    for node in reversed(x.graph.nodes[-_RECENT_NODES:]):
+        if isinstance(node.op, BindDims) and node.inputs == (flat,):
+            return tuple(symbol.dim for symbol in node.op.symbols)
+    symbols = tuple(Symbol(f"n{len(x.graph.nodes)}_{at}", -MAX_MAGNITUDE) for at in range(count))
+    x.graph.emit(BindDims(symbols), flat)
+    return tuple(symbol.dim for symbol in symbols)
+
+
+_RECENT_NODES = 256  # Reading a tensor twice is harmless, but the two sets of sizes are not known to be equal.
+
+
+def to_dim(x: Value) -> Dim:
+    return to_dims(apply(Reshape(()), x))[0]
+
+
+def _clamped(number: int) -> int:
+    return max(-MAX_MAGNITUDE, min(number, MAX_MAGNITUDE))
+
+
+def _check_integers(x: Value) -> None:
+    if x.dtype not in BITS:
+        raise InvalidModelError(f"integers are needed here, but the value is {x.type}.")
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        allowed = f"must be from {-rank} to {rank - 1}" if rank else "cannot be given"
+        raise InvalidModelError(f"axis is {axis}, but the tensor has {rank} axes, so axis {allowed}.")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """In the order given."""
+    normal = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(normal)) != len(normal):
+        raise InvalidModelError(f"axes are {list(normal)}, but none may be named twice.")
+    return normal

@@ -1,0 +1,1 @@
+"""Providers turn a region of primitives into something callable."""

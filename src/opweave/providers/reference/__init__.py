@@ -1,0 +1,95 @@
+"""The reference provider: each primitive's NumPy meaning, one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opweave.errors import InvalidInputError, OutOfMemoryError
+from opweave.ir.dims import Bindings, Symbol, as_atom
+from opweave.ir.dtypes import Array
+from opweave.ir.graph import Graph, Node, Origins, located, run_reference
+from opweave.ir.liveness import Slots
+from opweave.ir.primitive import Primitive, resolve
+from opweave.ir.prims.leaves import BindDims, Constant
+from opweave.ir.storage import detached
+from opweave.ir.types import TensorType, Type
+from opweave.providers.registry import kernel
+
+
+def _lacks_numpy_meaning(node: Node) -> str | None:
+    return None if hasattr(node.op, "reference") else f"{node.op.name} has no NumPy meaning"
+
+
+kernel("reference", Primitive, constraint=_lacks_numpy_meaning)(run_reference)
+kernel("reference", BindDims)(BindDims.values)
+
+
+@dataclass(frozen=True)
+class Instruction:
+    op: Primitive
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    types: tuple[Type, ...]
+    last_uses: tuple[int, ...]
+    origins: Origins
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[int, ...]
+
+    def run(self, inputs: Sequence[Array], bindings: Bindings, threads: int) -> list[Array]:
+        slots = dict(enumerate(inputs))
+        for step in self.instructions:
+            operands = [slots[slot] for slot in step.inputs]
+            try:
+                slots.update(zip(step.outputs, _execute(step, operands, bindings)))
+            except InvalidInputError as error:
+                raise InvalidInputError(located(step.origins, error)) from None
+            except MemoryError as error:
+                raise OutOfMemoryError(located(step.origins, error)) from None
+            for slot in step.last_uses:
+                del slots[slot]
+        try:
+            return [np.array(slots[slot], order="C") for slot in self.outputs]
+        except MemoryError as error:
+            raise OutOfMemoryError(str(error)) from None
+
+
+def _execute(step: Instruction, operands: Sequence[Array], bindings: Bindings) -> Sequence[Array]:
+    if isinstance(step.op, BindDims):
+        bindings.update(zip(step.op.symbols, step.op.values(*operands)))
+        return ()
+    results = run_reference(resolve(step.op, bindings), operands)
+    if step.op.binds:
+        bind_sizes(step.op.binds, step.types, results, bindings)
+    return results
+
+
+def bind_sizes(symbols: Sequence[Symbol], types: Sequence[Type], arrays: Sequence[Array], bindings: Bindings) -> None:
+    """Give each of the symbols the size that it stands for in the types."""
+    for declared, array in zip(types, arrays):
+        if isinstance(declared, TensorType):
+            for dim, size in zip(declared.shape, array.shape):
+                if isinstance(symbol := as_atom(dim), Symbol) and symbol in symbols:
+                    bindings[symbol] = size
+
+
+def compile_region(region: Graph, exports: Sequence[Symbol]) -> Interpreter:
+    slots = Slots(region.inputs, [(node.inputs, node.outputs) for node in region.nodes], region.outputs)
+    instructions = [
+        Instruction(
+            Constant(detached(node.op.array)) if isinstance(node.op, Constant) else node.op,
+            slots.of(node.inputs),
+            slots.of(node.outputs),
+            tuple(value.type for value in node.outputs),
+            last_uses,
+            node.origins,
+        )
+        for node, last_uses in zip(region.nodes, slots.last_uses)
+    ]
+    return Interpreter(tuple(instructions), slots.of(region.outputs))

@@ -1,0 +1,181 @@
+"""The executable plan: compiled regions, and the host steps that no provider took. It is immutable data."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from opweave.errors import InvalidInputError, InvalidModelError
+from opweave.ir import dims
+from opweave.ir.dims import Bindings, Dim, Symbol
+from opweave.ir.dtypes import FLOAT32, INT64, Array
+from opweave.ir.graph import Graph, Origins, located
+from opweave.ir.prims.control import ROWS_DIFFER, Deferred
+from opweave.ir.prims.state import Stateful
+from opweave.ir.types import TensorType, Type, UnknownType, format_shape
+from opweave.providers.reference import bind_sizes
+from opweave.providers.registry import Executable
+
+MAX_DEFERRED_PLANS = 64  # For each deferred node; the least recently made is dropped.
+
+
+@dataclass(slots=True)
+class Call:
+    """What one run carries from step to step."""
+
+    bindings: Bindings
+    threads: int
+    resources: dict[str, Array]
+
+
+class Action(Protocol):
+    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]: ...
+
+
+@dataclass(frozen=True)
+class Step:
+    action: Action
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    last_uses: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]
+    outputs: tuple[int, ...]
+    borrowed: tuple[int, ...]  # Positions of the outputs that may be an input, a resource or another output.
+
+    def run(self, inputs: Sequence[Any], call: Call) -> list[Any]:
+        slots = dict(enumerate(inputs))
+        for step in self.steps:
+            slots.update(zip(step.outputs, step.action([slots[slot] for slot in step.inputs], call)))
+            for slot in step.last_uses:
+                del slots[slot]
+        return [slots[slot] for slot in self.outputs]
+
+    def run_for_caller(self, inputs: Sequence[Any], call: Call) -> list[Any]:
+        """Results that share memory with nothing."""
+        results = self.run(inputs, call)
+        for position in self.borrowed:
+            results[position] = np.array(results[position])
+        return results
+
+
+@dataclass(frozen=True)
+class RunRegion:
+    executable: Executable
+
+    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
+        return self.executable.run(operands, call.bindings, call.threads)
+
+
+@dataclass(frozen=True)
+class AccessResource:
+    op: Stateful
+    origins: Origins
+
+    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
+        try:
+            return self.op.access(call.resources, *operands)  # type: ignore[attr-defined]
+        except InvalidInputError as error:
+            raise InvalidInputError(located(self.origins, error)) from None
+
+
+@dataclass(frozen=True)
+class RunBranch:
+    if_true: Plan
+    if_false: Plan
+    true_inputs: int
+    results: tuple[Type, ...]
+    fresh: tuple[Symbol, ...]
+
+    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
+        condition, *rest = operands
+        if condition:
+            results = self.if_true.run(rest[: self.true_inputs], call)
+        else:
+            results = self.if_false.run(rest[self.true_inputs :], call)
+        bind_sizes(self.fresh, self.results, results, call.bindings)
+        return results
+
+
+@dataclass(frozen=True)
+class RunLoop:
+    body: Plan
+    limit: Dim | None
+    carried: int
+    results: tuple[Type, ...]
+    varying: tuple[Symbol, ...]
+    fresh: tuple[Symbol, ...]
+    origins: Origins
+
+    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
+        again, carried, captured = operands[0], operands[1 : 1 + self.carried], operands[1 + self.carried :]
+        limit = np.inf if self.limit is None else dims.evaluate(self.limit, call.bindings)
+        iterations: list[list[Array]] = []
+        bind_sizes(self.varying, self.results, carried, call.bindings)
+        while len(iterations) < limit and again:
+            again, *results = self.body.run([np.array(len(iterations), INT64), *carried, *captured], call)
+            carried = results[: self.carried]
+            iterations.append(results[self.carried :])
+            bind_sizes(self.varying, self.results, carried, call.bindings)
+        call.bindings.update(dict.fromkeys(self.fresh, 0))
+        types = self.results[self.carried :]
+        stacks = [self._stack([rows[at] for rows in iterations], each, call) for at, each in enumerate(types)]
+        bind_sizes(self.fresh, types, stacks, call.bindings)
+        return [*carried, *stacks]
+
+    def _stack(self, rows: Sequence[Array], declared: Type, call: Call) -> Array:
+        if not rows:
+            known = declared if isinstance(declared, TensorType) else TensorType(FLOAT32, (0,))
+            return np.empty([dims.evaluate(size, call.bindings) for size in known.shape], known.dtype)
+        if odd := [row.shape for row in rows if row.shape != rows[0].shape]:
+            message = ROWS_DIFFER.format(format_shape(rows[0].shape), format_shape(odd[0]))
+            raise InvalidInputError(located(self.origins, message))
+        return np.stack(rows)
+
+
+@dataclass(frozen=True)
+class RunDeferred:
+    """Translates and compiles when first reached with new ranks, dtypes or needed values."""
+
+    op: Deferred
+    operand_types: tuple[Type, ...]
+    compile: Callable[[Graph], Plan]
+    _plans: dict[Any, tuple[Plan, list[Type], list[Symbol]]] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
+        needed = [operands[at] for at in self.op.needed_values]
+        facts = [dims.evaluate(dim, call.bindings) for dim in self.op.needed_dims]
+        kinds = [(x.dtype, x.ndim) for x, known in zip(operands, self.operand_types) if isinstance(known, UnknownType)]
+        key = (*facts, *kinds, *((x.shape, repr(x.tolist())) for x in needed))
+        if (found := self._plans.get(key)) is None:
+            with self._lock:
+                found = self._plans[key] = self._plans.get(key) or self._translate(operands, needed, facts)
+                if len(self._plans) > MAX_DEFERRED_PLANS:
+                    del self._plans[next(iter(self._plans))]
+        plan, types, symbols = found
+        if symbols:
+            bind_sizes(symbols, types, operands, call.bindings)
+        return plan.run_for_caller(operands, call)
+
+    def _translate(
+        self, operands: list[Any], needed: list[Array], facts: list[int]
+    ) -> tuple[Plan, list[Type], list[Symbol]]:
+        types, symbols = list(self.operand_types), []
+        for at, array in enumerate(operands):
+            if isinstance(types[at], UnknownType):
+                sizes = [Symbol(f"size{len(symbols) + axis}") for axis in range(array.ndim)]
+                types[at] = TensorType(array.dtype, tuple(size.dim for size in sizes))
+                symbols += sizes
+        try:
+            graph = self.op.translate(types, needed, dict(zip(self.op.needed_dims, facts)))
+        except InvalidModelError as error:
+            raise InvalidInputError(f"{error}\n  This node was {self.op.reason}.") from None
+        return self.compile(graph), types, symbols
