@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from opweave import ops
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
+from opweave.ir.dtypes import FLOATS, INT64
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.contraction import Conv, Pool
 
@@ -19,6 +23,17 @@ class Sliding:
     dilations: tuple[int, ...]
     before: Shape
     after: Shape
+
+
+def extents(window: Shape, dilations: Sequence[int]) -> Shape:
+    """How many elements a dilated window spans on each axis."""
+    return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(window, dilations))
+
+
+def with_partial_windows(sliding: Sliding, window: Shape) -> Sliding:
+    """Pad the end further, so that a last window may overhang it, as long as it does not start in the padding."""
+    axes = zip(sliding.after, sliding.strides, extents(window, sliding.dilations))
+    return replace(sliding, after=tuple(dims.minimum(pad + stride - 1, extent - 1) for pad, stride, extent in axes))
 
 
 def same_padding(space: Shape, window: Shape, strides: Sequence[int], dilations: Sequence[int]) -> list[Dim]:
@@ -37,6 +52,138 @@ def conv(
     return apply(Conv(sliding.strides, sliding.dilations, sliding.before, sliding.after, spread, groups), x, weights)
 
 
+def conv_transpose(x: Value, weights: Value, sliding: Sliding, *, groups: int = 1) -> Value:
+    """Each input element adds a window of weights to the result, one stride on from that of its neighbour.
+
+    `weights` is [*window, channels / groups, filters]. The pads are cut from the result; negative ones extend it.
+    """
+    rank, spans = x.rank - 2, extents(weights.shape[:-2], sliding.dilations)
+    axes = zip(x.shape[1:-1], sliding.strides, spans, sliding.before, sliding.after)
+    space = tuple((size - 1) * stride + span - before - after for size, stride, span, before, after in axes)
+    for size in space:
+        x.graph.require(dims.at_most(0, size), "the result would have sizes {}, but none may be negative.", space)
+    if all(1 in pair for pair in zip(sliding.strides, sliding.dilations)):
+        return _conv_transpose_by_phases(x, weights, sliding, groups, space)
+    for axis in range(rank):
+        weights = ops.flip(weights, axis)
+    pads = (tuple(span - 1 - pad for span, pad in zip(spans, side)) for side in (sliding.before, sliding.after))
+    return conv(
+        x, weights, Sliding((1,) * rank, sliding.dilations, *pads), groups=groups, input_dilations=sliding.strides
+    )
+
+
+def _conv_transpose_by_phases(x: Value, weights: Value, sliding: Sliding, groups: int, space: Shape) -> Value:
+    """Outputs a stride apart share their taps, so each phase is an ordinary convolution with its own filters."""
+    rank, strides, filters = len(space), sliding.strides, weights.shape[-1]
+    phased = _phase_filters(weights, strides, groups)
+    skipped = [pad // stride for pad, stride in zip(sliding.before, strides)]
+    offsets = [pad % stride for pad, stride in zip(sliding.before, strides)]
+    counts = [dims.ceil_div(offset + size, stride) for offset, size, stride in zip(offsets, space, strides)]
+    before = tuple(span - 1 - skip for span, skip in zip(extents(phased.shape[:-2], sliding.dilations), skipped))
+    after = tuple(count + skip - size for count, skip, size in zip(counts, skipped, x.shape[1:-1]))
+    phases = conv(x, phased, Sliding((1,) * rank, sliding.dilations, before, after), groups=groups)
+
+    batch, *coarse, _ = phases.shape
+    phases = ops.reshape(phases, (batch, *coarse, groups, *strides, filters // groups))
+    pairs = [at for axis in range(1, rank + 1) for at in (axis, rank + 1 + axis)]
+    woven = ops.transpose(phases, (0, *pairs, rank + 1, phases.rank - 1))
+    result = ops.reshape(woven, (batch, *(size * stride for size, stride in zip(coarse, strides)), filters))
+    for axis, (offset, size) in enumerate(zip(offsets, space), 1):
+        result = ops.narrow(result, axis, offset, size)
+    return result
+
+
+def _phase_filters(weights: Value, strides: Sequence[int], groups: int) -> Value:
+    """[*window / strides, channels / groups, groups * phases * filters / groups], with the taps in reverse."""
+    *window, channels, filters = weights.shape
+    rank, taps = len(window), [dims.ceil_div(size, stride) for size, stride in zip(window, strides)]
+    for axis, stride in enumerate(strides):
+        weights = _extended(weights, axis, taps[axis] * stride - window[axis])
+    split = [size for pair in zip(taps, strides) for size in pair]
+    weights = ops.reshape(weights, (*split, channels, groups, filters // groups))
+    order = (*range(0, 2 * rank, 2), 2 * rank, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank + 2)
+    weights = ops.reshape(ops.transpose(weights, order), (*taps, channels, dims.product(strides) * filters))
+    for axis in range(rank):
+        weights = weights if taps[axis] == 1 else ops.flip(weights, axis)
+    return weights
+
+
+def _extended(weights: Value, axis: int, count: Dim) -> Value:
+    """With `count` zeros at the end of an axis."""
+    if weights.constant is None or not isinstance(count, int):
+        after = [count if other == axis else 0 for other in range(weights.rank)]
+        return ops.pad(weights, (0,) * weights.rank, after)
+    # Unlike padding, joining two constants is folded whatever their size.
+    shape = [count if other == axis else size for other, size in enumerate(weights.constant.shape)]
+    return ops.concat([weights, weights.graph.constant(np.zeros(shape, weights.dtype))], axis)
+
+
 def pool(x: Value, function: str, window: Sequence[int], sliding: Sliding) -> Value:
     """Reduce each window by "maximum", "minimum", "add" or "multiply". Padding takes no part."""
     return apply(Pool(sliding.strides, sliding.dilations, sliding.before, sliding.after, tuple(window), function), x)
+
+
+@ops.in_wide_floats
+def average_pool(x: Value, window: Sequence[int], sliding: Sliding, counted: Sliding | None = None) -> Value:
+    """The mean of each window. Only the pads of `counted` take part, as zeros."""
+    none = (0,) * len(window)
+    pads = zip(counted.before, counted.after) if counted else zip(none, none)
+    total, divisor = pool(x, "add", window, sliding), x.graph.constant(1, x.dtype)
+    for axis, (before, after) in enumerate(pads):
+        uncounted = (sliding.before[axis] - before,), (sliding.after[axis] - after,)
+        if uncounted == ((0,), (0,)):
+            divisor = divisor * window[axis]
+            continue
+        ones = ops.full_like(x, 1, (1, before + x.shape[axis + 1] + after, 1))
+        along = Sliding((sliding.strides[axis],), (sliding.dilations[axis],), *uncounted)
+        counts = ops.reshape(pool(ones, "add", (window[axis],), along), (total.shape[axis + 1],))
+        divisor = divisor * ops.along_axis(ops.maximum(counts, 1), axis + 1, x.rank)
+    return total / divisor
+
+
+def _magnitude_to_power(x: Value, p: float) -> Value:
+    return x * x if p == 2 else ops.absolute(x) if p == 1 else ops.power(ops.absolute(x), p)
+
+
+def _root(x: Value, p: float) -> Value:
+    return ops.sqrt(x) if p == 2 else x if p == 1 else ops.power(x, 1 / p)
+
+
+@ops.in_wide_floats
+def lp_pool(x: Value, p: float, window: Sequence[int], sliding: Sliding) -> Value:
+    return _root(pool(_magnitude_to_power(x, p), "add", window, sliding), p)
+
+
+@ops.in_wide_floats
+def global_lp_pool(x: Value, p: float, axes: Sequence[int]) -> Value:
+    return _root(ops.reduce_sum(_magnitude_to_power(x, p), axes, keepdims=True), p)
+
+
+def max_pool_positions(x: Value, window: Sequence[int], sliding: Sliding) -> Value:
+    """The row-major offset in space of each window's first maximum."""
+    maxima, rank = pool(x, "maximum", window, sliding), len(window)
+    space, tap_axes = x.shape[1:-1], range(rank + 1, 2 * rank + 1)
+    places, offset = [], x.graph.constant(0, INT64)
+    inside = x.graph.constant(True)
+    for axis, size in enumerate(space):
+        at = ops.along_axis(ops.iota(x.graph, maxima.shape[axis + 1]), axis, 2 * rank)
+        tap = ops.along_axis(ops.iota(x.graph, window[axis]), rank + axis, 2 * rank)
+        place = at * sliding.strides[axis] + tap * sliding.dilations[axis] - sliding.before[axis]
+        inside, offset = inside & (place >= 0) & (place < size), offset * size + place
+        places.append(ops.clip(place, 0, size - 1))
+    met = ops.gather(x, places, 1)  # [batch, *windows, *taps, channels]
+    is_maximum = ops.equal(met, ops.unsqueeze(maxima, tap_axes))
+    if x.dtype in FLOATS:
+        is_maximum = is_maximum | ops.is_nan(met)
+    candidates = ops.where(is_maximum & ops.unsqueeze(inside, [-1]), ops.unsqueeze(offset, [-1]), dims.product(space))
+    return ops.reduce_min(candidates, tap_axes)
+
+
+@ops.in_wide_floats
+def local_response_norm(x: Value, before: int, after: int, *, bias: float, scale: float, exponent: float) -> Value:
+    """x / (bias + scale * s) ** exponent, where s sums the squares from `before` channels back to `after` on."""
+    squares = ops.reshape(x * x, (dims.product(x.shape[:-1]), x.shape[-1], 1))
+    sums = pool(squares, "add", (before + 1 + after,), Sliding((1,), (1,), (before,), (after,)))
+    base = bias + scale * ops.reshape(sums, x.shape)
+    # Nearly every model has this exponent, and two roots cost far less than a power.
+    return x / (ops.sqrt(base) * ops.sqrt(ops.sqrt(base)) if exponent == 0.75 else ops.power(base, exponent))
