@@ -6,11 +6,12 @@ Arithmetic, `<`, `&`, `|` and `~` are operators on values. `/` on integers round
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec
 
 from opweave.ir.broadcasting import Operand, elementwise
-from opweave.ir.dtypes import DType, compute_dtype
+from opweave.ir.dtypes import FLOAT64, INTEGERS, UNSIGNED, DType, compute_dtype
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.elementwise import Bitcast, Cast
 
@@ -34,10 +35,14 @@ __all__ = [
     "exp",
     "expm1",
     "floor",
+    "floor_mod",
+    "in_floats",
     "in_wide_floats",
+    "is_finite",
     "is_nan",
     "log",
     "log1p",
+    "logical_not",
     "maximum",
     "minimum",
     "power",
@@ -45,6 +50,7 @@ __all__ = [
     "round_half_even",
     "shift_left",
     "shift_right",
+    "sign",
     "sin",
     "sinh",
     "sqrt",
@@ -105,3 +111,38 @@ def in_wide_floats(function: Callable[Concatenate[Value, P], Value]) -> Callable
         return cast(function(widen(x), *args, **kwargs), x.dtype)
 
     return rounded_once
+
+
+def in_floats(function: Callable[Concatenate[Value, P], Value]) -> Callable[Concatenate[Value, P], Value]:
+    """Like `in_wide_floats`, and integers go through float64 and are truncated."""
+
+    @functools.wraps(function)
+    def through_floats(x: Value, /, *args: P.args, **kwargs: P.kwargs) -> Value:
+        return cast(function(cast(x, FLOAT64) if x.dtype in INTEGERS else widen(x), *args, **kwargs), x.dtype)
+
+    return through_floats
+
+
+def logical_not(x: Value) -> Value:
+    """`~x` for bools, in a form that stays symbolic if `x` follows from shapes."""
+    return ~x if x.symbolic is None else equal(x, False)
+
+
+def is_finite(x: Value) -> Value:
+    return absolute(widen(x)) < math.inf
+
+
+def sign(x: Value) -> Value:
+    """Zeros and NaN stay as they are."""
+    if x.dtype in INTEGERS:
+        return clip(x, None if x.dtype in UNSIGNED else -1, 1)
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def floor_mod(a: Value, b: Value) -> Value:
+    """The remainder with the sign of the divisor, as Python's `%`."""
+    rest = remainder(a, b)
+    if a.dtype in UNSIGNED:
+        return rest
+    moved = where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+    return moved if a.dtype in INTEGERS else where(equal(rest, 0), sign(b) * 0, moved)

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.broadcasting import align
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.indexing import Gather, Scatter
 from opweave.ops.elementwise import absolute, clip
-from opweave.ops.shapes import iota, narrow, squeeze
-from opweave.ops.sizes import normalize_axis
+from opweave.ops.shapes import full_like, iota, narrow, positions_along, squeeze, unsqueeze
+from opweave.ops.sizes import decide, normalize_axis
 
-__all__ = ["gather", "pad_from_edges", "scatter", "take"]
+__all__ = [
+    "gather",
+    "gather_nd",
+    "pad_from_edges",
+    "put_along_axis",
+    "scatter",
+    "scatter_nd",
+    "take",
+    "take_along_axis",
+]
 
 
 def gather(x: Value, indices: Sequence[Value], axis: int = 0) -> Value:
@@ -54,3 +64,56 @@ def pad_from_edges(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> V
     phase = at + dims.ceil_div(before, period) * period
     phase = phase - phase / period * period
     return gather(x, [phase if mode == "wrap" else size - 1 - absolute(phase - (size - 1))], axis)
+
+
+def _coordinates_along(x: Value, indices: Value, axis: int) -> list[Value]:
+    if indices.rank != x.rank:
+        raise InvalidModelError(f"indices are {indices.type}, but they need as many axes as the data, {x.type}.")
+    axis = normalize_axis(axis, x.rank)
+    for other in range(x.rank):
+        if other != axis:
+            message = f"indices have shape {{}}, but only on axis {axis} may they be larger than the data, {{}}."
+            x.graph.require(dims.at_most(indices.shape[other], x.shape[other]), message, indices.shape, x.shape)
+    return [indices if other == axis else positions_along(indices, other) for other in range(x.rank)]
+
+
+def take_along_axis(x: Value, indices: Value, axis: int) -> Value:
+    """One element for each index: the index gives its place on `axis`, and the index's own place gives the rest."""
+    return gather(x, _coordinates_along(x, indices, axis))
+
+
+def put_along_axis(x: Value, indices: Value, updates: Value, axis: int, combine: str | None = None) -> Value:
+    """`x` with `updates` written where `take_along_axis` would read."""
+    return scatter(x, _coordinates_along(x, indices, axis), updates, combine=combine)
+
+
+def _coordinates_in_rows(x: Value, indices: Value, batch_axes: int) -> list[Value]:
+    if not 0 <= batch_axes < indices.rank or batch_axes > x.rank:
+        raise InvalidModelError(
+            f"indices are {indices.type} and the data is {x.type}, but after {batch_axes} shared batch axes "
+            "the indices need one more, for the coordinates."
+        )
+    count, most = decide(x.graph, indices.shape[-1]), x.rank - batch_axes
+    if count > most:
+        raise InvalidModelError(f"each index has {count} coordinates, but for {x.type} it may have at most {most}.")
+    message = f"the data has shape {{}} and the indices {{}}, but their first {batch_axes} sizes must be equal."
+    for size, other in zip(x.shape[:batch_axes], indices.shape):
+        x.graph.require(dims.equal(size, other), message, x.shape, indices.shape)
+    # A coordinate of 0 on an added axis gives an index with no coordinates something to select.
+    columns = [squeeze(narrow(indices, -1, at, 1), [-1]) for at in range(count)]
+    columns = columns or [full_like(indices, 0, indices.shape[:-1])]
+    return [*(positions_along(columns[0], axis) for axis in range(batch_axes)), *columns]
+
+
+def gather_nd(x: Value, indices: Value, batch_axes: int = 0) -> Value:
+    """The last axis of `indices` holds coordinates on the axes of `x` that follow the shared batch axes."""
+    coordinates = _coordinates_in_rows(x, indices, batch_axes)
+    return gather(x if decide(x.graph, indices.shape[-1]) else unsqueeze(x, [batch_axes]), coordinates)
+
+
+def scatter_nd(x: Value, indices: Value, updates: Value, combine: str | None = None) -> Value:
+    """`x` with `updates` written where `gather_nd` would read."""
+    coordinates = _coordinates_in_rows(x, indices, 0)
+    if decide(x.graph, indices.shape[-1]):
+        return scatter(x, coordinates, updates, combine=combine)
+    return squeeze(scatter(unsqueeze(x, [0]), coordinates, updates, combine=combine), [0])

@@ -7,7 +7,7 @@ from typing import Any
 
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
-from opweave.ir.broadcasting import as_value, broadcast_shapes, with_rank
+from opweave.ir.broadcasting import as_value, broadcast_shapes, stretchable, with_rank
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import STRING
 from opweave.ir.graph import Graph, Value, apply
@@ -27,12 +27,17 @@ __all__ = [
     "move_axis",
     "narrow",
     "pad",
+    "positions_along",
+    "repeat_each",
+    "require_shape",
     "reshape",
     "reshape_inferring",
     "slice_axis",
     "split",
     "squeeze",
     "stack",
+    "stretch_to",
+    "tile",
     "transpose",
     "unsqueeze",
 ]
@@ -185,3 +190,46 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Any = None)
         if not dims.never_negative(a) or not dims.never_negative(b):
             padded = narrow(padded, axis, dims.maximum(-a, 0), size + a + b)
     return padded
+
+
+def positions_along(x: Value, axis: int) -> Value:
+    """Each element's index on one axis, shaped to broadcast against `x`."""
+    return along_axis(iota(x.graph, x.shape[axis]), axis, x.rank)
+
+
+def require_shape(x: Value, shape: Sequence[Dim], name: str) -> Value:
+    """`x`, which must have this shape, typed so that later steps know it has."""
+    shape = tuple(shape)
+    message = f"the shape of {name} is {{}}, but it must be {{}}."
+    x.graph.require(int(x.rank == len(shape)), message, x.shape, shape)
+    for size, wanted in zip(x.shape, shape):
+        x.graph.require(dims.equal(size, wanted), message, x.shape, shape)
+    known = tuple(size if isinstance(size, int) else wanted for size, wanted in zip(x.shape, shape))
+    return x if known == x.shape else apply(Slice((0,) * x.rank, (1,) * x.rank, known), x)
+
+
+def stretch_to(x: Value, shape: Sequence[Dim]) -> Value:
+    """`x` as an operand that broadcasts to `shape` and cannot enlarge it. Sizes of 1 are not spread out."""
+    if x.rank > len(shape):
+        raise InvalidModelError(f"{x.type} does not broadcast to {format_shape(tuple(shape))}: it has more axes.")
+    return stretchable(x, tuple(shape))
+
+
+def _repeat(x: Value, axis: int, count: Dim, copies_axis: int) -> Value:
+    if count == 1:
+        return x
+    count, before, after = as_size(x.graph, count), x.shape[:axis], x.shape[axis + 1 :]
+    copies = broadcast_to(unsqueeze(x, [copies_axis]), (*x.shape[:copies_axis], count, *x.shape[copies_axis:]))
+    return reshape(copies, (*before, count * x.shape[axis], *after))
+
+
+def tile(x: Value, axis: int, count: Dim) -> Value:
+    """a, b becomes a, b, a, b."""
+    axis = normalize_axis(axis, x.rank)
+    return _repeat(x, axis, count, axis)
+
+
+def repeat_each(x: Value, axis: int, count: Dim) -> Value:
+    """a, b becomes a, a, b, b."""
+    axis = normalize_axis(axis, x.rank)
+    return _repeat(x, axis, count, axis + 1)

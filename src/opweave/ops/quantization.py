@@ -1,0 +1,53 @@
+"""Linear quantisation: real = (stored - zero point) * scale. Scales and zero points broadcast against the data."""
+
+from __future__ import annotations
+
+import ml_dtypes
+
+from opweave import ops
+from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, DType, compute_dtype, extremes
+from opweave.ir.graph import Value
+
+
+def _float_that_holds(integers: DType) -> DType:
+    return FLOAT32 if integers.itemsize <= 2 else FLOAT64
+
+
+def saturate(x: Value, dtype: DType) -> Value:
+    """Cast to a float type or to integers of up to 32 bits. What is out of range becomes the nearest finite value."""
+    if dtype in INTEGERS:
+        return ops.cast(ops.clip(ops.cast(x, _float_that_holds(dtype)), *extremes(dtype)), dtype)
+    largest = float(ml_dtypes.finfo(dtype).max)
+    return ops.cast(ops.clip(ops.widen(x) if x.dtype in FLOATS else ops.cast(x, FLOAT32), -largest, largest), dtype)
+
+
+def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType, *, saturating: bool = True) -> Value:
+    """The division has the precision of `x` and `scale`, and halves round to even."""
+    steps = ops.widen(x / scale)
+    if dtype in INTEGERS:
+        steps = ops.cast(ops.round_half_even(steps), _float_that_holds(dtype))
+    steps = steps if zero_point is None else steps + ops.cast(zero_point, steps.dtype)
+    return saturate(steps, dtype) if saturating else ops.cast(steps, dtype)
+
+
+def _centred(x: Value, zero_point: Value | None, dtype: DType) -> Value:
+    return ops.cast(x, dtype) if zero_point is None else ops.cast(x, dtype) - ops.cast(zero_point, dtype)
+
+
+def dequantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> Value:
+    wide = compute_dtype(dtype)
+    exact = INT64 if x.dtype in INTEGERS and x.dtype.itemsize > 2 and zero_point is not None else wide
+    return ops.cast(ops.cast(_centred(x, zero_point, exact), wide) * ops.cast(scale, wide), dtype)
+
+
+def fit_range(x: Value, dtype: DType) -> tuple[Value, Value]:
+    """The scale and the zero point with which the integers of `dtype` cover all of `x`, and 0."""
+    least, most = extremes(dtype)
+    low, high = ops.minimum(ops.reduce_min(x), 0), ops.maximum(ops.reduce_max(x), 0)
+    scale = ops.where(ops.equal(low, high), 1, (high - low) / (most - least))
+    return scale, saturate(ops.round_half_even(least - low / scale), dtype)
+
+
+def integer_matmul(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None) -> Value:
+    """Accumulates in int32."""
+    return ops.matmul(_centred(a, a_zero_point, INT32), _centred(b, b_zero_point, INT32))
