@@ -8,9 +8,11 @@ from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.broadcasting import align
 from opweave.ir.dims import Dim
+from opweave.ir.dtypes import FLOAT64, INT64, INTEGERS, REALS, UINT64
 from opweave.ir.graph import Value, apply
+from opweave.ir.primitive import common_dtype
 from opweave.ir.prims.indexing import Gather, Scatter
-from opweave.ops.elementwise import absolute, clip
+from opweave.ops.elementwise import absolute, cast, clip, floor_mod, remainder
 from opweave.ops.shapes import full_like, iota, narrow, positions_along, squeeze, unsqueeze
 from opweave.ops.sizes import decide, normalize_axis
 
@@ -32,8 +34,25 @@ def gather(x: Value, indices: Sequence[Value], axis: int = 0) -> Value:
 
 
 def scatter(x: Value, indices: Sequence[Value], updates: Value, axis: int = 0, combine: str | None = None) -> Value:
-    """`x` with `updates` written where `gather` would read, or combined there by an elementwise function."""
+    """`x` with `updates` written where `gather` would read, or combined there by an elementwise function or "mean"."""
+    if combine == "mean":
+        return _scatter_mean(x, indices, updates, axis)
     return apply(Scatter(axis, combine), x, updates, *align(indices))
+
+
+def _scatter_mean(x: Value, indices: Sequence[Value], updates: Value, axis: int) -> Value:
+    """The old value counts as one term, and integers round down."""
+    dtype = common_dtype("a mean", x.tensor, updates.tensor, allowed=REALS)
+    wide = UINT64 if dtype == UINT64 else INT64 if dtype in INTEGERS else FLOAT64
+    x, updates = cast(x, wide), cast(updates, wide)
+    counts = scatter(full_like(x, 1), indices, full_like(updates, 1), axis, "add")
+    if dtype not in INTEGERS:
+        return cast(scatter(x, indices, updates, axis, "add") / counts, dtype)
+    # Each term is divided before it is added, so that the sum cannot overflow.
+    shares = gather(counts, indices, axis)
+    wholes = scatter(x / counts, indices, updates / shares, axis, "add")
+    rests = scatter(remainder(x, counts), indices, remainder(updates, shares), axis, "add")
+    return cast(wholes + (rests - floor_mod(rests, counts)) / counts, dtype)
 
 
 def take(x: Value, indices: Value, axis: int) -> Value:

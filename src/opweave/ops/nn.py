@@ -99,7 +99,11 @@ def mish(x: Value) -> Value:
 @ops.in_wide_floats
 def log_softmax(x: Value, *, axes: Sequence[int]) -> Value:
     shifted = x - ops.reduce_max(x, axes, keepdims=True)
-    return shifted - ops.log(ops.reduce_sum(ops.exp(shifted), axes, keepdims=True))
+    # The maximum's own weight of 1 stays out of the sum, where it would round away all that is much smaller.
+    is_peak = ops.equal(shifted, 0)
+    below = ops.reduce_sum(ops.where(is_peak, 0, ops.exp(shifted)), axes, keepdims=True)
+    ties = ops.reduce_sum(ops.cast(is_peak, x.dtype), axes, keepdims=True) - 1
+    return shifted - ops.log1p(below + ties)
 
 
 def hardmax(x: Value, *, axis: int) -> Value:

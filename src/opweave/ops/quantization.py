@@ -5,7 +5,7 @@ from __future__ import annotations
 import ml_dtypes
 
 from opweave import ops
-from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, DType, compute_dtype, extremes
+from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT8, DType, compute_dtype, extremes
 from opweave.ir.graph import Value
 
 
@@ -19,6 +19,18 @@ def saturate(x: Value, dtype: DType) -> Value:
         return ops.cast(ops.clip(ops.cast(x, _float_that_holds(dtype)), *extremes(dtype)), dtype)
     largest = float(ml_dtypes.finfo(dtype).max)
     return ops.cast(ops.clip(ops.widen(x) if x.dtype in FLOATS else ops.cast(x, FLOAT32), -largest, largest), dtype)
+
+
+def biased_exponent(x: Value, rounding: str, *, saturating: bool) -> Value:
+    """The uint8 n for which 2 ** (n - 127) is |x| rounded "up", "down" or to the "nearest"; 255 stands for NaN."""
+    size = ops.absolute(ops.cast(x, FLOAT32))
+    least, most = 2.0**-127, 2.0**127
+    carry = {"up": (1 << 23) - 1, "nearest": 1 << 22, "down": 0}[rounding]
+    bits = ops.bitcast(ops.minimum(size, most), INT32)
+    # The least power is a denormal float32, whose bits need doubling and an exponent of 0 to round like the rest.
+    bits = ops.where(bits < 1 << 23, ops.maximum(2 * bits - (1 << 23), 0), bits)
+    is_valid = ~ops.is_nan(size) if saturating else (size >= least) & (size <= most)
+    return ops.cast(ops.where(is_valid, ops.shift_right(bits + carry, 23), 255), UINT8)
 
 
 def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType, *, saturating: bool = True) -> Value:

@@ -9,12 +9,14 @@ from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.broadcasting import as_value, broadcast_shapes, stretchable, with_rank
 from opweave.ir.dims import Dim, Shape
-from opweave.ir.dtypes import STRING
+from opweave.ir.dtypes import INT64, STRING
 from opweave.ir.graph import Graph, Value, apply
 from opweave.ir.prims.leaves import Iota
 from opweave.ir.prims.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
+from opweave.ir.prims.reduction import Reduce
 from opweave.ir.types import format_shape
-from opweave.ops.sizes import normalize_axes, normalize_axis
+from opweave.ops.elementwise import cast, equal, maximum, where
+from opweave.ops.sizes import normalize_axes, normalize_axis, to_dims
 
 __all__ = [
     "along_axis",
@@ -31,6 +33,7 @@ __all__ = [
     "repeat_each",
     "require_shape",
     "reshape",
+    "reshape_by_tensor",
     "reshape_inferring",
     "slice_axis",
     "split",
@@ -69,6 +72,24 @@ def reshape_inferring(x: Value, shape: Sequence[Dim]) -> Value:
     message = "shape {} cannot be reshaped to {}: both must hold the same number of elements."
     x.graph.require(dims.equal(dims.product(sizes), x.size), message, x.shape, tuple(shape))
     return reshape(x, sizes)
+
+
+def reshape_by_tensor(x: Value, shape: Value) -> Value:
+    """`reshape_inferring` for sizes that only a run can tell.
+
+    The -1 is resolved on tensors, so that each size of the result is one symbol and not a formula of all the others.
+    """
+    asked = to_dims(shape)
+    sizes = cast(reshape(shape, [len(asked)]), INT64)
+    is_open = equal(sizes, -1)
+    others = apply(Reduce("multiply", (0,)), where(is_open, 1, sizes))
+    resolved = to_dims(where(is_open, x.size / maximum(others, 1), sizes))
+    only_one = dims.at_most(sum(dims.equal(size, -1) for size in asked), 1)
+    x.graph.require(only_one, "the new shape is {}, but only one size may be -1.", asked)
+    result = tuple(as_size(x.graph, size) for size in resolved)
+    message = "shape {} cannot be reshaped to {}: both must hold the same number of elements."
+    x.graph.require(dims.equal(dims.product(result), x.size), message, x.shape, asked)
+    return reshape(x, result)
 
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:

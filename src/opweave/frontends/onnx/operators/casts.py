@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
+import math
+
 from onnx import TensorProto
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError, quoted
 from opweave.frontends.onnx.signatures import one_of, onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
-from opweave.ir.dtypes import BOOL, FLOAT64, FLOATS, STRING, SUB_BYTE_INTEGERS, TINY_FLOATS, UINT8, DType, dtype_name
+from opweave.ir.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    STRING,
+    SUB_BYTE_INTEGERS,
+    TINY_FLOATS,
+    UINT8,
+    DType,
+    compute_dtype,
+    dtype_name,
+    extremes,
+)
 from opweave.ir.graph import Value
 from opweave.ops import quantization
 
@@ -28,15 +43,28 @@ def at_least(x: Value, attribute: str, code: int) -> Value:
     return ops.cast(x, FLOAT64) if float_dtype(attribute, code) == FLOAT64 else x
 
 
-def convert(x: Value, dtype: DType, saturate: int = 1) -> Value:
+def _convert(x: Value, dtype: DType, saturate: int, round_mode: str = "up") -> Value:
+    one_of("round_mode", round_mode, ("up", "down", "nearest"))
     if x.dtype == dtype:
         return x
-    if STRING in (x.dtype, dtype) or dtype == POWERS_OF_TWO:
+    if STRING in (x.dtype, dtype) or (dtype == POWERS_OF_TWO and compute_dtype(x.dtype) != FLOAT32):
         raise UnsupportedError(f"casting {dtype_name(x.dtype)} to {dtype_name(dtype)} is not supported.")
+    if dtype == POWERS_OF_TWO:
+        return ops.bitcast(quantization.biased_exponent(x, round_mode, saturating=bool(saturate)), dtype)
     # Floats of fewer than 8 bits have no infinity or NaN to overflow to.
     if dtype in TINY_FLOATS and (saturate or dtype in SUB_BYTE):
         return quantization.saturate(x, dtype)
+    if dtype in SUB_BYTE_INTEGERS and x.dtype in FLOATS:
+        # The specification leaves what is out of range open, and its examples give 0.
+        (least, most), x = extremes(dtype), ops.widen(x)
+        x = ops.where((x > least - 1) & (x < most + 1), x, 0)
     return ops.cast(x, dtype)
+
+
+def _convert_before_24(x: Value, dtype: DType, saturate: int) -> Value:
+    if dtype.name.endswith("fnuz") and x.dtype in FLOATS:  # For these, infinity did not saturate.
+        x = ops.where(ops.is_finite(x), ops.widen(x), math.nan)
+    return _convert(x, dtype, saturate)
 
 
 @onnx_op("Cast", since=1, through=5)
@@ -46,16 +74,24 @@ def cast_by_name(x: Value, *, to: str) -> Value:
     return cast(x, to=TensorProto.DataType.Value(to.upper()))
 
 
-@onnx_op("Cast", since=6)
+@onnx_op("Cast", since=6, through=23)
+def cast_without_round_mode(x: Value, *, to: int, saturate: int = 1) -> Value:
+    return _convert_before_24(x, onnx_dtype(to), saturate)
+
+
+@onnx_op("Cast", since=24)
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    one_of("round_mode", round_mode, ("up", "down", "nearest"))  # Only for float8e8m0, which `convert` refuses.
-    return convert(x, onnx_dtype(to), saturate)
+    return _convert(x, onnx_dtype(to), saturate, round_mode)
 
 
-@onnx_op("CastLike", since=15)
+@onnx_op("CastLike", since=15, through=23)
+def cast_like_without_round_mode(x: Value, target: Value, *, saturate: int = 1) -> Value:
+    return _convert_before_24(x, target.dtype, saturate)
+
+
+@onnx_op("CastLike", since=24)
 def cast_like(x: Value, target: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    one_of("round_mode", round_mode, ("up", "down", "nearest"))
-    return convert(x, target.dtype, saturate)
+    return _convert(x, target.dtype, saturate, round_mode)
 
 
 @onnx_op("BitCast", since=26)

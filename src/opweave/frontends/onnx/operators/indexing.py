@@ -7,7 +7,7 @@ from opweave.frontends.onnx.signatures import one_of, onnx_op
 from opweave.ir.dtypes import BOOL
 from opweave.ir.graph import Value
 
-COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+COMBINERS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "mean"}
 BOOL_COMBINERS = COMBINERS | {"add": "maximum", "mul": "minimum"}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.signatures import Floats, Ints, NodeContext, Strings, one_of, onnx_op
 from opweave.ir import dims
-from opweave.ir.dims import Dim
+from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import FLOAT32, INT64, STRING, Array
 from opweave.ir.graph import Value
 
@@ -56,14 +57,32 @@ def shape_(x: Value, *, start: int = 0, end: int | None = None) -> Value:
     return x.graph.from_dims(x.shape[start:end])
 
 
+@onnx_op("Size", since=1)
+def size_(x: Value) -> Value:
+    return x.graph.from_dims(x.size)
+
+
+@onnx_op("Reshape", since=1, through=4)
+def reshape_by_attribute(x: Value, *, shape: Ints = (), consumed_inputs: Ints = ()) -> Value:
+    return reshape(x, x.graph.constant(shape, INT64))
+
+
 @onnx_op("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    if shape.symbolic is None and shape.constant is None:
+        return ops.reshape_by_tensor(x, shape if allowzero else _keeping_sizes(x, shape))
     sizes = list(ops.to_dims(shape))
     for axis, size in enumerate(() if allowzero else sizes[: x.rank]):
         # A 0 means "keep this size". A size taken from a shape is left alone: if it is 0, that is what was meant.
-        if size == 0 or shape.symbolic is None:
-            sizes[axis] = dims.select(dims.equal(size, 0), x.shape[axis], size)
+        if size == 0:
+            sizes[axis] = x.shape[axis]
     return ops.reshape_inferring(x, sizes)
+
+
+def _keeping_sizes(x: Value, shape: Value) -> Value:
+    count = ops.decide(x.graph, shape.size)
+    sizes = ops.reshape(shape, [count])
+    return ops.where(ops.equal(sizes, 0), x.graph.from_dims((*x.shape, *[0] * count)[:count], shape.dtype), sizes)
 
 
 @onnx_op("Flatten", since=1)
@@ -102,22 +121,95 @@ def expand(x: Value, shape: Value) -> Value:
     return ops.broadcast_with(x, ops.to_dims(shape))
 
 
+@onnx_op("Tile", since=1, through=5)
+def tile_one_axis(x: Value, count: Value, axis: Value) -> Value:
+    # These opsets give both numbers the float type of the data.
+    return ops.tile(x, int(ops.static(axis).item()), ops.to_dim(ops.cast(count, INT64)))
+
+
+@onnx_op("Tile", since=6)
+def tile(x: Value, repeats: Value) -> Value:
+    for axis, count in enumerate(ops.to_dims(ops.require_shape(repeats, [x.rank], "repeats"))):
+        x = ops.tile(x, axis, count)
+    return x
+
+
+def _image_shape(x: Value, blocksize: int) -> Shape:
+    if x.rank != 4:
+        raise InvalidModelError(f"the input is {x.type}, but it must have batch, channel, height and width axes.")
+    if blocksize < 1:
+        raise InvalidModelError(f"blocksize is {blocksize}, but it must be at least 1.")
+    return x.shape
+
+
+@onnx_op("DepthToSpace", since=1)
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = _image_shape(x, blocksize)
+    area = blocksize * blocksize
+    x.graph.require(
+        dims.equal(channels % area, 0), "there are {} channels, but blocks need a multiple of {}.", channels, area
+    )
+    depth = channels // area
+    if one_of("mode", mode, ("DCR", "CRD")) == "DCR":
+        blocks = ops.transpose(ops.reshape(x, (batch, blocksize, blocksize, depth, height, width)), (0, 3, 4, 1, 5, 2))
+    else:
+        blocks = ops.transpose(ops.reshape(x, (batch, depth, blocksize, blocksize, height, width)), (0, 1, 4, 2, 5, 3))
+    return ops.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@onnx_op("SpaceToDepth", since=1)
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = _image_shape(x, blocksize)
+    for size in (height, width):
+        message = "the image is {} by {}, but both sizes must be multiples of {}."
+        x.graph.require(dims.equal(size % blocksize, 0), message, height, width, blocksize)
+    rows, columns = height // blocksize, width // blocksize
+    blocks = ops.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
+    order = (0, 3, 5, 1, 2, 4) if one_of("mode", mode, ("DCR", "CRD")) == "DCR" else (0, 1, 3, 5, 2, 4)
+    return ops.reshape(ops.transpose(blocks, order), (batch, channels * blocksize * blocksize, rows, columns))
+
+
+@onnx_op("Concat", since=1, through=3)
+def concat_with_default_axis(first: Value, *others: Value, axis: int = 1) -> Value:
+    return ops.concat([first, *others], axis)
+
+
 @onnx_op("Concat", since=4)
 def concat(first: Value, *others: Value, axis: int) -> Value:
     return ops.concat([first, *others], axis)
+
+
+@onnx_op("Split", since=1, through=12)
+def split_by_attribute(
+    x: Value, sizes: Value | None = None, *, axis: int = 0, split: Ints = (), node: NodeContext
+) -> list[Value]:
+    # Opset 1 also takes the sizes as an input, in the float type of the data.
+    return _split(x, axis, split if sizes is None else ops.to_dims(ops.cast(sizes, INT64)), node.output_count)
 
 
 @onnx_op("Split", since=13)
 def split(
     x: Value, sizes: Value | None = None, *, axis: int = 0, num_outputs: int | None = None, node: NodeContext
 ) -> list[Value]:
-    if sizes is not None:
-        return ops.split(x, axis, ops.to_dims(sizes))
-    count, length = num_outputs or node.output_count, x.shape[ops.normalize_axis(axis, x.rank)]
     if num_outputs is None:
-        return ops.split(x, axis, [length // count] * count)
-    most = dims.ceil_div(length, count)
-    return ops.split(x, axis, [dims.clamp(length - part * most, 0, most) for part in range(count)])
+        return _split(x, axis, () if sizes is None else ops.to_dims(sizes), node.output_count)
+    if sizes is not None:
+        raise InvalidModelError("it has both num_outputs and an input of sizes, but it may have only one of them.")
+    if num_outputs < 1:
+        raise InvalidModelError(f"num_outputs is {num_outputs}, but it must be at least 1.")
+    length = x.shape[ops.normalize_axis(axis, x.rank)]
+    most = dims.ceil_div(length, num_outputs)
+    edges = [dims.minimum(part * most, length) for part in range(node.output_count + 1)][: num_outputs + 1]
+    return [ops.narrow(x, axis, start, stop - start) for start, stop in itertools.pairwise(edges)]
+
+
+def _split(x: Value, axis: int, sizes: Sequence[Dim], count: int) -> list[Value]:
+    return ops.split(x, axis, sizes or [x.shape[ops.normalize_axis(axis, x.rank)] // count] * count)
+
+
+@onnx_op("Slice", since=1, through=9)
+def slice_by_attributes(x: Value, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Value:
+    return _slice(x, range(len(starts)) if axes is None else axes, starts, ends, (1,) * len(starts))
 
 
 @onnx_op("Slice", since=10)
@@ -136,6 +228,16 @@ def _slice(x: Value, axes: Sequence[int], starts: Sequence[Dim], ends: Sequence[
         first = start if dims.never_negative(step) else dims.maximum(start, -x.shape[axis])
         x = ops.slice_axis(x, axis, first, end, step)
     return x
+
+
+@onnx_op("Pad", since=1, through=1)
+def pad_by_paddings(x: Value, *, paddings: Ints, mode: str = "constant", value: float = 0) -> Value:
+    return pad_by_attributes(x, pads=paddings, mode=mode, value=value)
+
+
+@onnx_op("Pad", since=2, through=10)
+def pad_by_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0) -> Value:
+    return pad(x, x.graph.constant(pads, INT64), ops.cast(x.graph.constant(value), x.dtype), mode=mode)
 
 
 @onnx_op("Pad", since=11)
