@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from onnx import TensorProto
+from oracle import Case, ints, normal
+from single_node import assert_fails, assert_gives, row_name, run_case
+
+from opweave.errors import InvalidModelError, UnsupportedError
+
+LARGE = np.float32([-np.inf, -1e6, 0.3, 460, 1e6, np.inf])
+
+CASES = [
+    Case("truncates", "Cast", [np.float32([-2.7, -0.5, 2.7])], {"to": TensorProto.INT32}),
+    Case("wraps", "Cast", [ints(200, -129, 2**40)], {"to": TensorProto.INT8}),
+    Case("to_bool", "Cast", [np.float32([-0.0, 0.1, np.nan])], {"to": TensorProto.BOOL}),
+    Case("overflows", "Cast", [LARGE], {"to": TensorProto.FLOAT16}),
+    Case("from_bool", "CastLike", [np.array([True, False]), normal(0, dtype=np.float64)]),
+    Case("float", "BitCast", [LARGE], {"to": TensorProto.INT32}, opset=26),
+]
+
+# ONNX Runtime lacks these or departs from the specification, which gives the results.
+SPECIFIED = [
+    (Case("by_name", "Cast", [ints(3)], {"to": "FLOAT"}, opset=1), np.float32([3])),
+    (Case("bool", "BitCast", [np.array([True, False])], {"to": TensorProto.INT8}, opset=26), np.int8([1, 0])),
+]
+
+ERRORS = [
+    (Case("string", "Cast", [LARGE], {"to": TensorProto.STRING}), UnsupportedError, "float32 to string"),
+    (Case("width", "BitCast", [LARGE], {"to": TensorProto.INT64}, opset=26), InvalidModelError, "one width"),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_matches_onnxruntime(case, provider):
+    case.check(provider)
+
+
+@pytest.mark.parametrize(("case", "expected"), SPECIFIED, ids=row_name)
+def test_matches_specification(case, expected, provider):
+    assert_gives(case, provider, expected)
+
+
+@pytest.mark.parametrize(("case", "error", "message"), ERRORS, ids=row_name)
+def test_error(case, error, message, provider):
+    assert_fails(case, provider, error, message)
+
+
+@pytest.mark.parametrize(
+    ("x", "to", "attributes", "opset", "expected"),
+    [
+        (LARGE, TensorProto.FLOAT8E4M3FN, {}, 21, [-448, -448, 0.3125, 448, 448, 448]),
+        (LARGE, TensorProto.FLOAT8E4M3FN, {"saturate": 0}, 21, [np.nan, np.nan, 0.3125, 448, np.nan, np.nan]),
+        (LARGE, TensorProto.FLOAT8E4M3FNUZ, {}, 21, [np.nan, -240, 0.3125, 240, 240, np.nan]),
+        (LARGE, TensorProto.FLOAT8E4M3FNUZ, {}, 24, [-240, -240, 0.3125, 240, 240, 240]),
+        (
+            np.float32([0, 2**-127, 1.1, np.inf, np.nan]),
+            TensorProto.FLOAT8E8M0,
+            {},
+            24,
+            [2**-127, 2**-127, 2, 2.0**127, np.nan],
+        ),
+        (
+            np.float32([0, 1.4, 1.5, np.inf]),
+            TensorProto.FLOAT8E8M0,
+            {"saturate": 0, "round_mode": "nearest"},
+            24,
+            [np.nan, 1, 2, np.nan],
+        ),
+    ],
+)
+def test_float8_follows_the_tables_of_the_specification(x, to, attributes, opset, expected, provider):
+    [got] = run_case(Case("float8", "Cast", [x], {"to": to, **attributes}, opset), provider)
+    np.testing.assert_array_equal(got.astype(np.float32), np.float32(expected))

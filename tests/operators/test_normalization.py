@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from oracle import Case, Stored, normal
+from single_node import assert_fails, assert_gives, row_name
+
+from opweave.errors import InvalidModelError, UnsupportedError
+
+IMAGES = normal(2, 6, 3, 4) * 2 + 1
+
+
+def parameters(*shape, count=2):
+    return [abs(normal(*shape, seed=seed)) + 0.1 for seed in range(count)]
+
+
+CASES = [
+    Case("stored", "BatchNormalization", [IMAGES, *map(Stored, parameters(6, count=4))], {"epsilon": 0.1}),
+    Case("matrix", "BatchNormalization", [normal(5, 6), *parameters(6, count=4)], opset=9),
+    Case("each_element", "BatchNormalization", [IMAGES, *parameters(6, 3, 4, count=4)], {"spatial": 0}, opset=7),
+    Case("training", "BatchNormalization", [IMAGES, *parameters(6, count=4)], {"training_mode": 1}, outputs=3),
+    Case("images", "InstanceNormalization", [IMAGES, *parameters(6)]),
+    Case("by_channel", "GroupNormalization", [IMAGES, *parameters(6)], {"num_groups": 3}),
+    Case("statistics", "LayerNormalization", [IMAGES, *parameters(3, 4)], {"axis": -2}, outputs=3),
+    Case("half", "LayerNormalization", [normal(3, 40, dtype=np.float16) * 300, normal(40, dtype=np.float16)]),
+    Case("empty_batch", "LayerNormalization", [normal(0, 4), *parameters(4)]),
+    Case("two_axes", "RMSNormalization", [IMAGES, normal(3, 4)], {"axis": 2}, opset=23),
+    Case("zero_row", "LpNormalization", [np.float32([[0, 0], [3, -4]])]),
+    Case("l1", "LpNormalization", [IMAGES], {"p": 1, "axis": 1}),
+    Case("default_axes", "MeanVarianceNormalization", [IMAGES]),
+]
+
+# ONNX Runtime lacks these or departs from the specification, which gives the results.
+SPECIFIED = [
+    (
+        Case(
+            "by_group",
+            "GroupNormalization",
+            [np.float32([[1, 3, 0, 8]]), np.float32([1, 2]), np.float32([0, 5])],
+            {"num_groups": 2, "epsilon": 0.0},
+            opset=18,
+        ),
+        np.float32([[-1, 1, 3, 7]]),
+    ),
+]
+
+ERRORS = [
+    (
+        Case("channels", "InstanceNormalization", [IMAGES, *parameters(1)]),
+        InvalidModelError,
+        r"scale is \[1\], but it must be \[6\]",
+    ),
+    (
+        Case("groups", "GroupNormalization", [IMAGES, *parameters(6)], {"num_groups": 4}),
+        InvalidModelError,
+        "6 channels cannot be split into 4",
+    ),
+    (Case("p", "LpNormalization", [IMAGES], {"p": 3}), InvalidModelError, "p is 3, but it must be 1 or 2"),
+    (
+        Case("old_training", "BatchNormalization", [IMAGES, *parameters(6, count=4)], opset=9, outputs=5),
+        UnsupportedError,
+        "from opset 14",
+    ),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_matches_onnxruntime(case, provider):
+    case.check(provider)
+
+
+@pytest.mark.parametrize(("case", "expected"), SPECIFIED, ids=row_name)
+def test_matches_specification(case, expected, provider):
+    assert_gives(case, provider, expected)
+
+
+@pytest.mark.parametrize(("case", "error", "message"), ERRORS, ids=row_name)
+def test_error(case, error, message, provider):
+    assert_fails(case, provider, error, message)
