@@ -18,11 +18,11 @@ from opweave.frontends.source import SourceModel, TensorSpec
 from opweave.ir.dims import Bindings, Dim, as_atom
 from opweave.ir.dtypes import Array
 from opweave.ir.types import TensorType, Type
+from opweave.providers.registry import MAX_THREADS
 from opweave.runtime.placement import Decision, Placement
 from opweave.runtime.plan import Call, Plan
 from opweave.runtime.threads import default_threads
 
-MAX_THREADS = 256
 MAX_REMEMBERED_CALLS = 1024
 
 

@@ -112,6 +112,7 @@ class DataIndex(Symbol):
     def __init__(self, source: Expr, size: Dim) -> None:
         super().__init__("index", 0, max(dims.bounds(size)[1] - 1, 0))
         self.source, self.size = source, size
+        self.origins: tuple[Any, ...] = ()  # Whom to blame.
 
 
 class Operand(Protocol):

@@ -15,6 +15,7 @@ from opweave.ir.graph import Graph, Node
 from opweave.ir.primitive import Primitive
 from opweave.ir.types import TensorType
 
+MAX_THREADS = 256
 PROVIDERS = {"cpu": "opweave.providers.cpu", "reference": "opweave.providers.reference"}
 
 

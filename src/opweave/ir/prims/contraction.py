@@ -124,14 +124,19 @@ class Conv(_Sliding):
             total += met.reshape(rows, self.groups, per_group).swapaxes(0, 1) @ np.ascontiguousarray(matrices)
         return total.swapaxes(0, 1).reshape(shape).astype(x.dtype, copy=False)
 
+    def source(self, at: Index, tap: Index, space: Shape) -> tuple[Index, Shape]:
+        """The input pixel that a tap meets, and margins of which one is negative if it meets a zero instead."""
+        spread = self.position(at, tap)
+        between: list[Dim] = [-(each % step) for each, step in zip(spread, self.input_dilations)]
+        place = tuple(each // step for each, step in zip(spread, self.input_dilations))
+        return place, (*expr.margins(place, space), *between)
+
     def element(self, index: Index, x: Operand, weights: Operand) -> Expr:
         loops, (*tap, channel) = expr.loop_over(weights.shape[:-1])
-        spread = self.position(index[1:-1], tuple(tap))
-        between: list[Dim] = [-(at % step) for at, step in zip(spread, self.input_dilations)]
-        place = tuple(at // step for at, step in zip(spread, self.input_dilations))
+        place, margins = self.source(index[1:-1], tuple(tap), x.shape[1:-1])
         group = 0 if self.groups == 1 else dims.floor_div(index[-1], weights.shape[-1] // self.groups)
         item = x[(index[0], *place, group * weights.shape[-2] + channel)]
-        padded = expr.guard((*expr.margins(place, x.shape[1:-1]), *between), item, Literal(x.dtype, 0))
+        padded = expr.guard(margins, item, Literal(x.dtype, 0))
         return expr.cast(expr.fold("add", loops, _wide_product(padded, weights[(*tap, channel, index[-1])])), x.dtype)
 
 

@@ -1,1 +1,33 @@
-"""The CPU provider."""
+"""The CPU provider: vector code through llvmlite, called by a small native machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import opweave.providers.cpu.kernels  # noqa: F401  Importing registers them.
+from opweave.ir.dims import Symbol
+from opweave.ir.graph import Graph
+from opweave.providers.cpu.assembler import assemble
+from opweave.providers.cpu.codegen.builder import Module
+from opweave.providers.cpu.lowering import Lowering, byte_size
+from opweave.providers.cpu.machine.executable import NativeRegion
+from opweave.providers.cpu.machine.program import Program
+from opweave.providers.cpu.tape import Fed, Temporary
+from opweave.providers.cpu.target import Target, current_target
+
+
+def compile_region(region: Graph, exports: Sequence[Symbol]) -> NativeRegion:
+    return NativeRegion(compile_program(region, exports, current_target()))
+
+
+def compile_program(region: Graph, exports: Sequence[Symbol], target: Target) -> Program:
+    lowering = Lowering(Module(target))
+    inputs = [Fed(byte_size(value.tensor)) for value in region.inputs]
+    results: list[Temporary] = []
+    for buffer, value in zip(lowering.graph(region, inputs), region.outputs):
+        if isinstance(buffer, Temporary) and buffer not in results:
+            results.append(buffer)
+        else:
+            results.append(lowering.transfer(buffer, byte_size(value.tensor)))
+    typed = [(buffer, value.tensor) for buffer, value in zip(results, region.outputs)]
+    return assemble(lowering.module, lowering.steps, inputs, typed, exports)

@@ -1,0 +1,1 @@
+"""The loop IR and fusion, which know no target."""

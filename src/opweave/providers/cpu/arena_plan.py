@@ -1,0 +1,103 @@
+"""Gives each temporary buffer a slot, which buffers share if they are never alive together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from opweave.loops.nest import typical
+from opweave.providers.cpu import tape
+from opweave.providers.cpu.tape import Buffer, Step, Temporary, Transfer
+
+
+@dataclass
+class ArenaPlan:
+    slots: dict[Buffer, int] = field(default_factory=dict)
+    count: int = 0
+    moves: set[Transfer] = field(default_factory=set)  # Those whose source is dead afterwards.
+
+
+def plan_arena(steps: Sequence[Step], results: Sequence[Temporary]) -> ArenaPlan:
+    plan = ArenaPlan()
+    _live_before(steps, set(results), plan.moves)
+    spans: dict[Buffer, list[int]] = {}
+    _measure(steps, spans, 0)
+    # A result may leave with the caller, so its slot is its own.
+    plan.slots.update((buffer, slot) for slot, buffer in enumerate(results))
+    sizes = [0] * len(results)
+    free: list[int] = []
+    shared = [buffer for buffer in spans if buffer not in plan.slots]
+    events = [(spans[buffer][end], end, at) for at, buffer in enumerate(shared) for end in (0, 1)]
+    for _, is_end, at in sorted(events):
+        buffer = shared[at]
+        if is_end:
+            free.append(plan.slots[buffer])
+            continue
+        size = typical(buffer.size)
+        # The most recently freed slot is still in cache. One far too large is better kept for a large buffer.
+        fitting = [slot for slot in reversed(free) if size <= sizes[slot] <= 16 * max(size, 4096)]
+        slot = fitting[0] if fitting else max((each for each in free if sizes[each] < size), key=sizes.__getitem__, default=None)  # type: ignore[assignment]
+        if slot is None:
+            slot = len(sizes)
+            sizes.append(size)
+        else:
+            free.remove(slot)
+        plan.slots[buffer], sizes[slot] = slot, max(sizes[slot], size)
+    plan.count = len(sizes)
+    return plan
+
+
+def _accesses(step: Step) -> tuple[Iterable[object], Iterable[Buffer]]:
+    """What a step reads or changes, and what it starts afresh."""
+    match step:
+        case tape.Allocate():
+            return (), (step.buffer,)
+        case tape.Launch():
+            return (*step.arguments, step.scratch), ()
+        case tape.Transfer():
+            return (step.source,), (step.target,)
+        case tape.AppendRow():
+            return (step.source, step.target), ()
+        case tape.ReadDims():
+            return (step.source,), ()
+        case tape.WriteDim():
+            return (step.target,), ()
+        case tape.Branch() | tape.Repeat():
+            return (step.condition,), ()
+    return (), ()
+
+
+def _live_before(steps: Sequence[Step], live: set[object], moves: set[Transfer]) -> set[object]:
+    """The buffers needed before the steps, given those needed after them. It uses up `live`."""
+    for step in reversed(steps):
+        if isinstance(step, tape.Branch):
+            live = _live_before(step.if_true, set(live), moves) | _live_before(step.if_false, live, moves)
+        elif isinstance(step, tape.Repeat):
+            live |= _needed_by(step.body) | {step.condition}
+            _live_before(step.body, set(live), moves)
+        elif isinstance(step, Transfer) and isinstance(step.source, Temporary) and step.source not in live:
+            moves.add(step)
+        used, fresh = _accesses(step)
+        live.difference_update(fresh)
+        live.update(each for each in used if isinstance(each, Temporary))
+    return live
+
+
+def _needed_by(body: Sequence[Step]) -> set[object]:
+    return _live_before(body, set(), set())
+
+
+def _measure(steps: Sequence[Step], spans: dict[Buffer, list[int]], time: int) -> int:
+    """Note the first and last time at which each buffer is touched. Gives the time after the steps."""
+    for step in steps:
+        time += 1
+        for buffer in (each for part in _accesses(step) for each in part if isinstance(each, Temporary)):
+            spans.setdefault(buffer, [time, time])[1] = time
+        if isinstance(step, tape.Branch):
+            time = _measure(step.if_false, spans, _measure(step.if_true, spans, time))
+        elif isinstance(step, tape.Repeat):
+            start, time = time, _measure(step.body, spans, time) + 1
+            for span in spans.values():
+                if span[0] <= start <= span[1]:  # It is needed again in the next iteration.
+                    span[1] = time
+    return time

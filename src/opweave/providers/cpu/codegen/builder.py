@@ -1,0 +1,335 @@
+"""Writes LLVM IR as text, with Python's operators for arithmetic and `with` blocks for control flow."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from opweave.providers.cpu.target import Target
+
+_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
+_MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
+
+
+class Type(NamedTuple):
+    element: str
+    lanes: int = 1
+
+    def __str__(self) -> str:
+        return self.element if self.lanes == 1 else f"<{self.lanes} x {self.element}>"
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in ("float", "double")
+
+    @property
+    def element_bytes(self) -> int:
+        return _BYTES[self.element]
+
+    @property
+    def mangled(self) -> str:
+        return (f"v{self.lanes}" if self.lanes > 1 else "") + _MANGLED.get(self.element, self.element)
+
+    def of(self, element: str) -> Type:
+        return Type(element, self.lanes)
+
+
+I1, I8, I32, I64, F32, PTR = map(Type, ("i1", "i8", "i32", "i64", "float", "ptr"))
+
+
+def _arithmetic(on_integers: str, on_floats: str = "", *, swapped: bool = False) -> Callable[[Reg, Any], Reg]:
+    def operate(self: Reg, other: Any) -> Reg:
+        a, b = (other, self) if swapped else (self, other)
+        return self.function.binary(on_floats if self.type.is_float else on_integers, a, b)
+
+    return operate
+
+
+def _comparison(on_integers: str, on_floats: str) -> Callable[[Reg, Any], Reg]:
+    return lambda self, other: self.function.compare(on_floats if self.type.is_float else on_integers, self, other)
+
+
+class Reg:
+    """A value in the function being written. Integers compare as signed; `//` and `%` are for non-negative ones."""
+
+    __slots__ = ("function", "name", "type")
+
+    def __init__(self, function: Function, value_type: Type, name: str) -> None:
+        self.function, self.type, self.name = function, value_type, name
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    __add__, __radd__ = _arithmetic("add", "fadd"), _arithmetic("add", "fadd", swapped=True)
+    __sub__, __rsub__ = _arithmetic("sub", "fsub"), _arithmetic("sub", "fsub", swapped=True)
+    __mul__, __rmul__ = _arithmetic("mul", "fmul"), _arithmetic("mul", "fmul", swapped=True)
+    __truediv__, __rtruediv__ = _arithmetic("", "fdiv"), _arithmetic("", "fdiv", swapped=True)
+    __floordiv__, __mod__ = _arithmetic("udiv"), _arithmetic("urem")
+    __and__, __or__, __xor__ = _arithmetic("and"), _arithmetic("or"), _arithmetic("xor")
+    __lshift__, __rshift__ = _arithmetic("shl"), _arithmetic("lshr")
+    __lt__, __le__ = _comparison("slt", "olt"), _comparison("sle", "ole")
+    __gt__, __ge__ = _comparison("sgt", "ogt"), _comparison("sge", "oge")
+    equals, differs = _comparison("eq", "oeq"), _comparison("ne", "une")
+
+    def __invert__(self) -> Reg:
+        return self ^ -1
+
+    def __neg__(self) -> Reg:
+        return self.function.emit(self.type, f"fneg {self}") if self.type.is_float else 0 - self
+
+    def convert(self, instruction: str, element: str) -> Reg:
+        target = self.type.of(element)
+        return self if target == self.type else self.function.emit(target, f"{instruction} {self} to {target}")
+
+    def at(self, offset: Reg | int, element: Type = F32) -> Reg:
+        """For a pointer: the address `offset` elements on, or a vector of them."""
+        if isinstance(offset, int) and offset == 0:
+            return self
+        offset = self.function.coerce(offset, I64)
+        return self.function.emit(offset.type.of("ptr"), f"getelementptr {element.element}, {self}, {offset}")
+
+
+Number: TypeAlias = Reg | int | float
+
+
+class Variable:
+    """A mutable local. LLVM lifts it into registers."""
+
+    def __init__(self, function: Function, initial: Reg) -> None:
+        self._type, self._function = initial.type, function
+        self._address = function.stack(initial.type)
+        self.set(initial)
+
+    def get(self) -> Reg:
+        return self._function.emit(self._type, f"load {self._type}, {self._address}")
+
+    def set(self, value: Number) -> None:
+        self._function.write(f"store {self._function.coerce(value, self._type)}, {self._address}")
+
+
+class Module:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.declarations: dict[str, str] = {}
+        self.shared: dict[Any, str] = {}  # Names of functions that many kernels call, by what they do.
+        self._names: dict[str, str] = {}
+
+    def add(self, function: Function, prefix: str) -> str:
+        """The function's name. Functions with equal text are compiled once."""
+        return self._names.setdefault(function.text(), f"{prefix}{len(self._names)}")
+
+    def text(self) -> str:
+        bodies = [text.replace("@SELF(", f"@{name}(", 1) for text, name in self._names.items()]
+        # Without the two widths, LLVM splits 512-bit vectors. Stack frames stay small, so nothing needs probing.
+        widths = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
+        attributes = f'attributes #0 = {{ nounwind "no-stack-arg-probe" "no-builtins" {widths} }}'
+        return "\n".join([*self.declarations.values(), *bodies, attributes])
+
+
+class Function:
+    def __init__(self, module: Module, parameters: Sequence[Type], result: Type | None = None) -> None:
+        self.module, self._result = module, result
+        self.parameters = [Reg(self, each, f"%p{at}") for at, each in enumerate(parameters)]
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+
+    def text(self) -> str:
+        header = f"define {self._result or 'void'} @SELF({', '.join(map(str, self.parameters))}) #0 {{"
+        return "\n".join([header, *self._entry, *self._lines, "unreachable" if self._result else "ret void", "}"])
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def write(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, value_type: Type, instruction: str) -> Reg:
+        name = f"%{self._name()}"
+        self._lines.append(f"{name} = {instruction}")
+        return Reg(self, value_type, name)
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write straight-line code at the top of the function."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
+    def stack(self, value_type: Type, count: int = 1) -> Reg:
+        with self.at_entry():
+            return self.emit(PTR, f"alloca {value_type}" + (f", i32 {count}, align 64" if count > 1 else ""))
+
+    def variable(self, initial: Number, value_type: Type = I64) -> Variable:
+        return Variable(self, initial if isinstance(initial, Reg) else self.constant(initial, value_type))
+
+    def constant(self, number: Any, value_type: Type) -> Reg:
+        if value_type.is_float:
+            with np.errstate(over="ignore"):
+                exact = float(np.float32(number)) if value_type.element == "float" else float(number)
+            text = f"0x{struct.pack('>d', exact).hex()}"
+        else:
+            bits = int(value_type.element[1:])
+            text = str((int(number) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1))
+        return Reg(self, value_type, text if value_type.lanes == 1 else f"splat ({value_type.element} {text})")
+
+    def lane_numbers(self, value_type: Type) -> Reg:
+        return Reg(self, value_type, f"<{', '.join(f'{value_type.element} {n}' for n in range(value_type.lanes))}>")
+
+    def coerce(self, item: Number, like: Type) -> Reg:
+        """A number as a constant of that type, a scalar repeated to its lanes, or a vector as it is."""
+        if not isinstance(item, Reg):
+            return self.constant(item, like)
+        if item.type.lanes != 1 or like.lanes == 1:
+            return item
+        vector = Type(item.type.element, like.lanes)
+        if not item.name.startswith("%"):
+            return Reg(self, vector, f"splat ({item})")
+        first = self.emit(vector, f"insertelement {vector} poison, {item}, i32 0")
+        return self.emit(vector, f"shufflevector {first}, {vector} poison, {vector.of('i32')} zeroinitializer")
+
+    def unify(self, *items: Number) -> list[Reg]:
+        like = max((item.type for item in items if isinstance(item, Reg)), key=lambda each: each.lanes, default=I64)
+        return [self.coerce(item, like) for item in items]
+
+    def binary(self, instruction: str, a: Number, b: Number) -> Reg:
+        a, b = self.unify(a, b)
+        if (instruction, b.name) in (("add", "0"), ("sub", "0"), ("mul", "1"), ("udiv", "1")):
+            return a
+        return self.emit(a.type, f"{instruction} {a}, {b.name}")
+
+    def compare(self, predicate: str, a: Number, b: Number) -> Reg:
+        a, b = self.unify(a, b)
+        return self.emit(a.type.of("i1"), f"{'fcmp' if a.type.is_float else 'icmp'} {predicate} {a}, {b.name}")
+
+    def select(self, condition: Reg, a: Number, b: Number) -> Reg:
+        a, b = (self.coerce(each, condition.type) for each in self.unify(a, b))
+        return self.emit(a.type, f"select {condition}, {a}, {b}")
+
+    def minimum(self, a: Number, b: Number) -> Reg:
+        """`b` if either is NaN, which is one instruction on x86."""
+        a, b = self.unify(a, b)
+        return self.select(a < b, a, b)
+
+    def maximum(self, a: Number, b: Number) -> Reg:
+        """`b` if either is NaN."""
+        a, b = self.unify(a, b)
+        return self.select(a > b, a, b)
+
+    def call(self, target: str | Reg, result: Type | None, *arguments: Reg) -> Any:
+        text = f"call {result or 'void'} {target.name if isinstance(target, Reg) else f'@{target}'}"
+        text += f"({', '.join(map(str, arguments))})"
+        return self.emit(result, text) if result else self.write(text)
+
+    def external(self, name: str, result: Type | None, *arguments: Reg) -> Any:
+        types = ", ".join(str(each.type) for each in arguments)
+        self.module.declarations[name] = f"declare {result or 'void'} @{name}({types})"
+        return self.call(name, result, *arguments)
+
+    def intrinsic(self, name: str, *arguments: Number) -> Reg:
+        """One whose operands and result have the same type."""
+        operands = self.unify(*arguments)
+        return self.external(f"llvm.{name}.{operands[0].type.mangled}", operands[0].type, *operands)
+
+    def fma(self, a: Number, b: Number, c: Number) -> Reg:
+        return self.intrinsic("fmuladd", a, b, c)
+
+    def shuffle(self, a: Reg, b: Reg, picks: Sequence[int]) -> Reg:
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.emit(Type(a.type.element, len(picks)), f"shufflevector {a}, {b}, {mask}")
+
+    def across_lanes(self, vector: Reg, combine: Callable[[Reg, Reg], Reg]) -> Reg:
+        while (half := vector.type.lanes // 2) > 1:
+            vector = combine(*(self.shuffle(vector, vector, range(at, at + half)) for at in (0, half)))
+        if vector.type.lanes == 1:
+            return vector
+        return combine(*(self.emit(Type(vector.type.element), f"extractelement {vector}, i32 {at}") for at in (0, 1)))
+
+    def any_lane(self, mask: Reg) -> Reg:
+        return mask if mask.type.lanes == 1 else self.external(f"llvm.vector.reduce.or.{mask.type.mangled}", I1, mask)
+
+    def load(self, value_type: Type, address: Reg, mask: Reg | None = None) -> Reg:
+        """A vector of addresses gathers. Lanes outside the mask are not read, and are zero."""
+        if mask is None and address.type.lanes == 1:
+            return self.emit(value_type, f"load {value_type}, {address}, align {value_type.element_bytes}")
+        name = f"llvm.masked.{'load' if address.type.lanes == 1 else 'gather'}.{value_type.mangled}"
+        return self.external(
+            f"{name}.{address.type.mangled}",
+            value_type,
+            address,
+            self.constant(value_type.element_bytes, I32),
+            mask or self.constant(1, value_type.of("i1")),
+            self.constant(0, value_type),
+        )
+
+    def store(self, value: Reg, address: Reg, mask: Reg | None = None) -> None:
+        if mask is None and address.type.lanes == 1:
+            self.write(f"store {value}, {address}, align {value.type.element_bytes}")
+            return
+        name = f"llvm.masked.{'store' if address.type.lanes == 1 else 'scatter'}.{value.type.mangled}"
+        alignment, mask = self.constant(value.type.element_bytes, I32), mask or self.constant(1, value.type.of("i1"))
+        self.external(f"{name}.{address.type.mangled}", None, value, address, alignment, mask)
+
+    def prefetch(self, address: Reg, *, to_first_level: bool) -> None:
+        hints = (self.constant(number, I32) for number in (0, 3 if to_first_level else 2, 1))
+        self.external("llvm.prefetch.p0", None, address, *hints)
+
+    def label(self) -> str:
+        return self._name()
+
+    def begin(self, label: str) -> None:
+        """Start a block, falling into it from the code before."""
+        self._lines += [f"br label %{label}", f"{label}:"]
+
+    def terminate(self, instruction: str) -> None:
+        """End the block. What is written next, until the next block begins, is never reached."""
+        self._lines += [instruction, f"{self.label()}:"]
+
+    def jump(self, label: str) -> None:
+        self.terminate(f"br label %{label}")
+
+    def leave(self, result: Number | None = None) -> None:
+        self.terminate("ret void" if result is None else f"ret {self.coerce(result, self._result or I64)}")
+
+    @contextmanager
+    def when(self, condition: Reg) -> Iterator[None]:
+        inside, after = self.label(), self.label()
+        self._lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
+        yield
+        self.begin(after)
+
+    def branch(self, condition: Reg, if_true: Callable[[], object], if_false: Callable[[], object]) -> None:
+        after = self.label()
+        with self.when(condition):
+            if_true()
+            self.jump(after)
+        if_false()
+        self.begin(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """Gives the label to jump to in order to break out."""
+        top, after = self.label(), self.label()
+        self.begin(top)
+        yield after
+        self.jump(top)
+        self.begin(after)
+
+    @contextmanager
+    def loop(self, start: Number, stop: Number, step: int = 1) -> Iterator[Reg]:
+        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+            yield self.constant(start, I64)
+            return
+        start, stop = self.unify(start, stop)
+        counter, top, after = self.variable(start), self.label(), self.label()
+        self._lines += [f"br {start < stop}, label %{top}, label %{after}", f"{top}:"]
+        current = counter.get()
+        yield current
+        following = self.emit(I64, f"add nsw {current}, {step}")
+        counter.set(following)
+        self._lines += [f"br {following < stop}, label %{top}, label %{after}", f"{after}:"]

@@ -1,0 +1,298 @@
+"""Writes one kernel: evaluates indices and expressions, as vectors along one loop variable."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from opweave.ir import dims
+from opweave.ir.dims import Atom, Dim, Symbol, Term, Variable
+from opweave.ir.dtypes import INTEGERS, DType
+from opweave.ir.expr import Apply, DataIndex, Expr, Fold, Guard, Literal, Load, Position, stride_along, variables_of
+from opweave.ir.graph import Origins
+from opweave.ir.prims.reduction import identity
+from opweave.loops.nest import Loop, fold_loops
+from opweave.providers.cpu.codegen import arithmetic, numbers
+from opweave.providers.cpu.codegen.builder import I64, PTR, Function, Module, Number, Reg, Type
+from opweave.providers.cpu.machine.program import FAULT_WORDS, Fault
+
+_EXACT = {"negate", "abs", "floor", "ceil", "round", "maximum", "minimum", "select"}  # Need no rounding afterwards.
+
+
+@dataclass(frozen=True)
+class _Lanes:
+    """Lane n has `variable` n beyond its bound value. Lanes outside `mask` must touch no memory."""
+
+    variable: Symbol | None = None
+    width: int = 1
+    mask: Reg | None = None
+
+
+class Emitter:
+    """A kernel is `void(arguments, begin, end, scratch)`, and does the units of work from `begin` to `end`.
+
+    Buffers and open dims become arguments when first used. A value is a scalar if it is the same in every lane.
+    """
+
+    def __init__(self, module: Module) -> None:
+        self.f = Function(module, [PTR, I64, I64, PTR])
+        self._block, self.begin, self.end, self.scratch = self.f.parameters
+        self.target = module.target
+        self.arguments: dict[Any, Reg] = {}
+        self.faults: list[Fault] = []
+        self._known: ChainMap[Any, Reg] = ChainMap()
+        self._lanes = _Lanes()
+
+    @property
+    def mask(self) -> Reg | None:
+        return self._lanes.mask
+
+    @contextmanager
+    def scope(self, bindings: dict[Any, Any] | None = None) -> Iterator[None]:
+        """Bind variables and stand-in buffers. What is computed inside is forgotten afterwards."""
+        self._known = self._known.new_child({key: self.f.coerce(item, I64) for key, item in (bindings or {}).items()})
+        yield
+        self._known = self._known.parents
+
+    @contextmanager
+    def lanes(self, variable: Symbol, first: Number, width: int, mask: Reg | None = None) -> Iterator[None]:
+        outer, self._lanes = self._lanes, _Lanes(variable if width > 1 else None, width, mask)
+        with self.scope({variable: first}):
+            yield
+        self._lanes = outer
+
+    @contextmanager
+    def loop(self, loop: Loop) -> Iterator[None]:
+        with self.f.loop(0, self.size(loop.extent)) as at, self.scope({loop.variable: at, **zeros(loop)}):
+            yield
+
+    def vector_loop(
+        self, variable: Symbol, start: Number, count: Number, width: int, body: Callable[[], object], exact: bool = False
+    ) -> None:
+        """`body` is written twice: for whole vectors and, unless `count` is a multiple of `width`, for the rest."""
+        f = self.f
+        is_exact = exact or width == 1 or (isinstance(count, int) and count % width == 0)
+        whole = count if is_exact else count // width * width
+        if not isinstance(whole, int) or whole:
+            with f.loop(0, whole, width) as at, self.lanes(variable, at + start, width):
+                body()
+        if not is_exact:
+            rest = f.coerce(count - whole, I64)
+            with f.when(rest > 0):
+                mask = f.lane_numbers(Type("i32", width)) < rest.convert("trunc", "i32")
+                with self.lanes(variable, f.binary("add", start, whole), width, mask):
+                    body()
+
+    def width_for(self, extent: Dim, most_vectors: int) -> int:
+        """Lanes for a loop. Several vectors at once hide latency, but make a partial one dearer."""
+        lanes = self.target.lanes
+        if not isinstance(extent, int):
+            return lanes * min(most_vectors, 2)
+        widths = [lanes * vectors for vectors in (4, 2) if vectors <= most_vectors]
+        fitting = [width for width in widths if extent % width == 0 or extent >= 8 * width]
+        return fitting[0] if fitting and extent else min(lanes, 1 << max(extent - 1, 0).bit_length())
+
+    def pointer(self, buffer: Any) -> Reg:
+        return self._known.get(buffer) or self._argument(buffer, PTR)
+
+    def _argument(self, key: Any, value_type: Type) -> Reg:
+        if key not in self.arguments:
+            with self.f.at_entry():
+                self.arguments[key] = self.f.load(value_type, self._block.at(FAULT_WORDS + len(self.arguments), I64))
+        return self.arguments[key]
+
+    def fail_if(self, is_wrong: Reg, fault: Fault, found: Number = 0, limit: Number = 0) -> None:
+        """Record the fault and leave the kernel."""
+        f = self.f
+        is_wrong = is_wrong if self.mask is None or is_wrong.type.lanes == 1 else is_wrong & self.mask
+        self.faults.append(fault)
+        with f.when(f.any_lane(is_wrong)):
+            witness = f.across_lanes(f.select(is_wrong, found, -(2**63)), f.maximum)
+            for word, item in enumerate((len(self.faults), witness, limit)):
+                f.store(f.coerce(item, I64), self._block.at(word, I64))
+            f.leave()
+
+    def size(self, dim: Dim) -> Any:
+        """Like `index`, but a constant stays a Python int."""
+        return dim if isinstance(dim, int) else self.index(dim)
+
+    def index(self, dim: Dim, *, first_lane: bool = False) -> Reg:
+        """With `first_lane`, `dim` must be affine in the vector variable."""
+        if isinstance(dim, int):
+            return self.f.constant(dim, I64)
+        key = (dim, first_lane and self._varies(dim))
+        if key not in self._known:
+            parts = []
+            # The newest atoms are the innermost loops'. Adding them last lets the rest be hoisted.
+            for monomial, coefficient in sorted(dim.terms.items(), key=lambda term: [a.serial for a in term[0][::-1]]):
+                part = self.f.constant(coefficient, I64)
+                for atom in monomial:
+                    part = self._atom(atom, first_lane) * part
+                parts.append(part)
+            self._known[key] = sum(parts[1:], parts[0])
+        return self._known[key]
+
+    def _varies(self, dim: Dim) -> bool:
+        return self._lanes.variable in variables_of(dim)
+
+    def _atom(self, atom: Atom, first_lane: bool) -> Reg:
+        if atom is self._lanes.variable and not first_lane:
+            return self._known[atom] + self.f.lane_numbers(Type("i64", self._lanes.width))
+        if atom not in self._known:
+            if isinstance(atom, Term):
+                self._known[atom] = self._term(atom)
+            elif isinstance(atom, DataIndex):
+                self._known[atom] = self._checked_index(atom)
+            else:
+                assert not isinstance(atom, Variable), "a loop variable is used outside its loop"
+                return self._argument(atom, I64)
+        return self._known[atom]
+
+    def _term(self, term: Term) -> Reg:
+        a, b = self.index(term.left), self.index(term.right)
+        if term.function == "floor_div" and dims.never_negative(term.left) and dims.never_negative(term.right):
+            return a // (b if dims.never_negative(term.right - 1) else self.f.maximum(b, 1))
+        return arithmetic.combine_dims(term.function, a, b)
+
+    def _checked_index(self, index: DataIndex) -> Reg:
+        raw, size = self.value(index.source), self.index(index.size)
+        wrapped = self.f.select(raw < 0, raw + size, raw)
+        self.fail_if(self.f.compare("uge", wrapped, size), Fault("index", index.origins), raw, size)
+        return wrapped
+
+    def within(self, margins: Sequence[Dim]) -> Reg:
+        """Whether no margin is negative."""
+        combined = self.f.constant(0, I64)
+        for margin in margins:
+            combined = combined if dims.never_negative(margin) else combined | self.index(margin)
+        return combined >= 0
+
+    def hoist(self, value: Expr, without: set[Variable]) -> None:
+        """Compute now all that does not depend on the loops still to be opened."""
+        seen, pending = set(), [value]
+        while pending:
+            part = pending.pop()
+            if part in seen:
+                continue
+            seen.add(part)
+            if without.isdisjoint(part.variables):
+                self.value(part)
+            elif not isinstance(part, Guard | Fold):  # Their insides may be unsafe to compute out here.
+                pending += part.children
+
+    def value(self, expr: Expr) -> Reg:
+        if expr not in self._known:
+            self._known[expr] = self._evaluate(expr)
+        return self._known[expr]
+
+    def vector(self, expr: Expr) -> Reg:
+        return self.f.coerce(self.value(expr), Type("", self._lanes.width))
+
+    def _evaluate(self, expr: Expr) -> Reg:
+        match expr:
+            case Literal():
+                return self.f.constant(expr.value, numbers.register_type(expr.dtype))
+            case Position():
+                return self.index(expr.index)
+            case Load():
+                return numbers.from_memory(self._load(expr), expr.dtype)
+            case Apply():
+                return self._apply(expr)
+            case Guard():
+                return self._guard(expr)
+        assert isinstance(expr, Fold)
+        return self._fold(expr)
+
+    def _stride(self, offset: Dim) -> Dim | None:
+        return 0 if self._lanes.variable is None else stride_along(offset, self._lanes.variable)
+
+    def _address(self, buffer: Any, offset: Dim, dtype: DType) -> Reg:
+        """One address if the lanes are together or adjacent in memory, else one for each lane."""
+        return self.pointer(buffer).at(self.index(offset, first_lane=self._stride(offset) == 1), numbers.memory_type(dtype))
+
+    def _load(self, load: Load) -> Reg:
+        f, stride = self.f, self._stride(load.offset)
+        scalar, vector = numbers.memory_type(load.dtype), numbers.memory_type(load.dtype, self._lanes.width)
+        if stride == 0:
+            return f.load(scalar, self._address(load.buffer, load.offset, load.dtype))
+        if not isinstance(stride, dims.SymDim) or dims.bounds(stride) != (0, 1):
+            return f.load(vector, self._address(load.buffer, load.offset, load.dtype), self.mask)
+        # Whether an open dim broadcasts is known only now.
+        address, result = self.pointer(load.buffer).at(self.index(load.offset, first_lane=True), scalar), f.variable(0, vector)
+        f.branch(
+            self.index(stride).equals(1),
+            lambda: result.set(f.load(vector, address, self.mask)),
+            lambda: result.set(f.load(scalar, address)),
+        )
+        return result.get()
+
+    def store(self, buffer: Any, offset: Dim, value: Expr) -> None:
+        stored = numbers.to_memory(self.vector(value), value.dtype)
+        self.f.store(stored, self._address(buffer, offset, value.dtype), self.mask)
+
+    def _apply(self, expr: Apply) -> Reg:
+        operands, source = [self.value(operand) for operand in expr.operands], expr.operands[-1].dtype
+        if expr.function in ("cast", "bitcast"):
+            return (numbers.cast if expr.function == "cast" else numbers.bitcast)(operands[0], source, expr.dtype)
+        divisor = expr.operands[-1]
+        may_be_zero = source in INTEGERS and not (isinstance(divisor, Literal) and divisor.value)
+        if expr.function in ("divide", "remainder") and may_be_zero:
+            origins: Origins = expr.origins
+            self.fail_if(operands[1].equals(0), Fault("division", origins))
+        result = arithmetic.compute(expr.function, source, *operands)
+        return result if expr.function in _EXACT else numbers.rounded(result, expr.dtype)
+
+    def _guard(self, guard: Guard) -> Reg:
+        f, outer = self.f, self._lanes
+        width = outer.width if outer.variable in guard.variables else 1
+        outside = f.coerce(self.value(guard.outside), Type("", width))
+        result = f.variable(outside)
+        varying = [margin for margin in guard.margins if self._varies(margin)]
+        with f.when(self.within([margin for margin in guard.margins if margin not in varying])), self.scope():
+            if not varying:
+                result.set(self.value(guard.inside))
+            else:
+                mask = self.within(varying) if outer.mask is None else self.within(varying) & outer.mask
+                with f.when(f.any_lane(mask)):
+                    self._lanes = replace(outer, mask=mask)
+                    result.set(f.select(mask, self.value(guard.inside), outside))
+                    self._lanes = outer
+        return result.get()
+
+    def _fold(self, fold: Fold) -> Reg:
+        """Across the lanes of the enclosing loop if it depends on that, else across lanes of its own."""
+        f, loops = self.f, fold_loops(fold, self.target.lanes)
+        is_varying = self._lanes.variable in fold.variables
+        width = self._lanes.width if is_varying else self.width_for(loops[-1].extent, 4)
+        total = f.variable(identity(fold.function, fold.dtype), numbers.register_type(fold.dtype, width))
+
+        def combine(a: Reg, b: Reg) -> Reg:
+            return arithmetic.compute(fold.function, fold.dtype, a, b)
+
+        def accumulate() -> None:
+            body, before = fold.body, total.get()
+            if fold.function == "add" and isinstance(body, Apply) and body.function == "multiply" and before.type.is_float:
+                after = f.fma(*map(self.value, body.operands), before)  # type: ignore[call-arg]
+            else:
+                after = combine(before, self.vector(body))
+            total.set(after if is_varying or self.mask is None else f.select(self.mask, after, before))
+
+        def nest(remaining: Sequence[Loop]) -> None:
+            if len(remaining) > 1 or (remaining and is_varying):
+                with self.loop(remaining[0]):
+                    nest(remaining[1:])
+            elif remaining:
+                with self.scope(zeros(remaining[0])):
+                    self.vector_loop(remaining[0].variable, 0, self.size(remaining[0].extent), width, accumulate)
+            else:
+                accumulate()
+
+        nest(loops)
+        return total.get() if is_varying else f.across_lanes(total.get(), combine)
+
+
+def zeros(*loops: Loop) -> dict[Any, int]:
+    return {variable: 0 for loop in loops for variable in loop.absorbed}

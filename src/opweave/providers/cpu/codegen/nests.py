@@ -1,0 +1,86 @@
+"""Kernels for loop nests: whatever fusion composed from loop bodies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from opweave.ir import dims
+from opweave.ir.dims import Dim
+from opweave.ir.expr import Fold, stride_along, walk
+from opweave.loops.nest import Nest, is_costly, offsets_in, operation_count, schedule
+from opweave.providers.cpu.codegen.builder import Number, Reg
+from opweave.providers.cpu.codegen.emitter import Emitter, zeros
+
+CHUNK = 2048  # Elements of a long row that make one unit of work.
+
+
+@contextmanager
+def each_unit(emitter: Emitter, extents: Sequence[Dim], begin: Number, end: Number) -> Iterator[list[Reg]]:
+    """Loop over a flat range of a multi-dimensional one. Counting like an odometer saves a division for each unit."""
+    f = emitter.f
+    sizes = [emitter.index(extent) for extent in extents]
+    rest, digits = f.unify(begin)[0], []
+    for at, size in enumerate(reversed(sizes)):
+        is_last = at == len(sizes) - 1
+        digits.insert(0, f.variable(rest if is_last else rest % size))
+        rest = rest if is_last else rest // size
+    with f.loop(begin, end):
+        yield [digit.get() for digit in digits]
+        with ExitStack() as carries:
+            for at, (digit, size) in enumerate(reversed(list(zip(digits, sizes)))):
+                digit.set(digit.get() + 1)
+                if at < len(digits) - 1:
+                    carries.enter_context(f.when(digit.get().equals(size)))
+                    digit.set(0)
+
+
+def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
+    """Gives the number of units of work, and the cost of one."""
+    plan = schedule(nest, emitter.target.lanes)
+    row = plan.inner[-1] if plan.inner else None
+    extents = [loop.extent for loop in plan.outer]
+    is_short = row is None or (isinstance(row.extent, int) and row.extent <= 2 * CHUNK)
+    chunks = None if row is None or is_short or plan.shares_reduction else dims.ceil_div(row.extent, CHUNK)
+    extents += [] if chunks is None else [chunks]
+    units = dims.product(extents)
+    is_empty = dims.equal(dims.product(loop.extent for loop in plan.outer + plan.inner), 0)
+    if is_empty == 1:
+        return 0, 0
+    span = (0, emitter.size(units)) if nest.is_ordered else (emitter.begin, emitter.end)
+
+    def store() -> None:
+        emitter.store(nest.buffer, nest.offset, nest.value)
+
+    with each_unit(emitter, extents, *span) as digits, ExitStack() as scopes:
+        bindings = dict(zip((loop.variable for loop in plan.outer), digits))
+        scopes.enter_context(emitter.scope(bindings | zeros(*plan.outer, *plan.inner)))  # type: ignore[operator]
+        if row is None:
+            store()
+        else:
+            emitter.hoist(nest.value, without={loop.variable for loop in plan.inner})
+            for loop in plan.inner[:-1]:
+                scopes.enter_context(emitter.loop(loop))
+            start, count = 0, emitter.size(row.extent)
+            if chunks is not None:
+                start = digits[-1] * CHUNK  # type: ignore[assignment]
+                count = emitter.f.minimum(count - start, CHUNK)
+            width = emitter.width_for(row.extent, _most_vectors(nest, row.variable))
+            is_exact = isinstance(row.extent, int) and row.extent % width == 0
+            emitter.vector_loop(row.variable, start, count, width, store, is_exact)
+
+    elements = dims.product(loop.extent for loop in plan.inner)
+    elements = elements if chunks is None else dims.minimum(elements, CHUNK)
+    work = operation_count(nest.value)
+    cost = (elements * 16 + work if plan.shares_reduction else elements * work) // emitter.target.lanes + 4
+    return (1 if nest.is_ordered else units) * (1 - is_empty), cost
+
+
+def _most_vectors(nest: Nest, variable: dims.Symbol) -> int:
+    parts = list(walk(nest.value))
+    is_scattered = any(stride_along(each, variable) not in (0, 1) for each in (nest.offset, *offsets_in(nest.value)))
+    if is_scattered or any(part.dtype.itemsize != 4 for part in parts):
+        return 1
+    if any(isinstance(part, Fold) and variable in part.variables for part in parts):
+        return 4
+    return 1 if sum(map(is_costly, parts)) > 2 else 2

@@ -1,0 +1,223 @@
+"""Matrix products and convolutions in float32, as one tiled product.
+
+A convolution is an implicit product: each tap of each output pixel is a pointer to the input's channels there, or to
+zeros beyond the border. So the input is neither copied nor padded.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from opweave.ir import dims, expr
+from opweave.ir.dims import Dim, Shape, Variable
+from opweave.ir.dtypes import FLOAT32
+from opweave.ir.expr import Expr, Index, Literal, Load
+from opweave.ir.graph import Node, Value
+from opweave.ir.prims.contraction import Conv, MatMul
+from opweave.loops.fusion import Access
+from opweave.loops.nest import Nest, typical
+from opweave.providers.cpu.codegen.builder import F32, I8, PTR, Reg
+from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.kernels import tiles
+from opweave.providers.cpu.kernels.general import cpu_kernel
+from opweave.providers.cpu.kernels.support import SECOND_LEVEL_BYTES, Epilogue, Scratch, each_block
+from opweave.providers.cpu.kernels.tiles import Tile
+from opweave.providers.cpu.lowering import Lowering
+from opweave.providers.cpu.tape import Buffer
+
+ONLY_FLOAT32 = frozenset({FLOAT32})
+MIN_FILTERS_PER_GROUP = 4  # With fewer, vectors across the groups do better than mostly empty tiles.
+
+
+@dataclass(frozen=True)
+class Product:
+    """`batches` independent products of [rows, taps * depth] by [taps * depth, columns]."""
+
+    batches: Dim
+    rows: Dim
+    taps: Dim
+    depth: Dim
+    columns: Dim
+    source: Callable[[Dim, Dim, Dim], tuple[Load, Shape]]  # By batch, row and tap: the first element, and margins.
+    matrix: Callable[[Dim], Dim]  # By batch: which of the packed matrices it uses.
+    result: Callable[[Dim, Dim, Dim], Index]  # By batch, row and column.
+
+
+@cpu_kernel(MatMul, [Access.OFTEN, Access.ONCE], takes_epilogue=True, dtypes=ONLY_FLOAT32)
+def matmul(lowering: Lowering, node: Node) -> None:
+    a, b = node.inputs
+    shape = node.output.shape
+    # Leading axes along which the right operand repeats are only more rows.
+    split = max((axis + 1 for axis, size in enumerate(b.shape[:-2]) if size != 1), default=0)
+    left = lowering.rows(a)
+
+    def position(batch: Dim, row: Dim) -> Index:
+        return dims.split_index(batch, shape[:split]) + dims.split_index(row, shape[split:-1])
+
+    def within(operand: Value, index: Index) -> Index:
+        return tuple(0 if size == 1 else at for size, at in zip(operand.shape, index))
+
+    product = Product(
+        batches=dims.product(shape[:split]),
+        rows=dims.product(shape[split:-1]),
+        taps=1,
+        depth=b.shape[-2],
+        columns=shape[-1],
+        source=lambda batch, row, tap: (left((*within(a, position(batch, row)), 0)), ()),
+        matrix=lambda batch: dims.flat_index(within(b, dims.split_index(batch, shape[:split])), b.shape),
+        result=lambda batch, row, column: (*position(batch, row), column),
+    )
+    tile = tiles.choose_tile(lowering.target, product.rows, product.columns)
+    matrices, (depth, columns) = b.shape[:-2], b.shape[-2:]
+    if (array := b.constant) is not None:
+        packed_shape = (*array.shape[:-2], typical(tile.panels(columns)), array.shape[-2], tile.columns)
+        packed: Buffer = lowering.weights(
+            array, tile.columns, packed_shape, lambda out: tiles.pack_panels(np.moveaxis(out, -3, 0), array)
+        )
+    else:
+        right = lowering.composer().operand(b)
+        packed = _pack_at_run_time(lowering, tile, matrices, (depth,), columns, lambda *at: right[(*at[0], *at[1], at[2])])
+    _multiply(lowering, node, product, tile, packed)
+
+
+def _unsuited_to_tiles(node: Node) -> str | None:
+    assert isinstance(node.op, Conv)
+    filters = node.inputs[1].shape[-1]
+    if node.op.groups > 1 and typical(filters) < MIN_FILTERS_PER_GROUP * node.op.groups:
+        return "its groups are too narrow"
+    return None
+
+
+@cpu_kernel(Conv, [Access.OFTEN, Access.ONCE], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_unsuited_to_tiles)
+def conv(lowering: Lowering, node: Node) -> None:
+    op, (x, weights), shape = node.op, node.inputs, node.output.shape
+    assert isinstance(op, Conv)
+    window, channels, filters = weights.shape[:-2], weights.shape[-2], shape[-1] // op.groups
+    pixels = lowering.rows(x)
+    # Where the taps along the last axis follow each other in memory, they are read as one.
+    probe = Variable(x.shape[-2])
+    is_dense = dims.stride_along(pixels((*(0,) * (x.rank - 2), probe.dim, 0)).offset, probe) == channels
+    is_run = is_dense and (op.before[-1], op.after[-1], op.dilations[-1], op.input_dilations[-1]) == (0, 0, 1, 1)
+    taps = (*window[:-1], 1) if is_run else window
+
+    def source(group: Dim, row: Dim, tap: Dim) -> tuple[Load, Shape]:
+        image, *at = dims.split_index(row, shape[:-1])
+        place, margins = op.source(tuple(at), dims.split_index(tap, taps), x.shape[1:-1])
+        is_padded = any(pad != 0 for pad in op.before + op.after) or set(op.input_dilations) != {1}
+        return pixels((image, *place, group * channels)), margins if is_padded else ()
+
+    product = Product(
+        batches=op.groups,
+        rows=dims.product(shape[:-1]),
+        taps=dims.product(taps),
+        depth=channels * window[-1] if is_run else channels,
+        columns=filters,
+        source=source,
+        matrix=lambda group: group,
+        result=lambda group, row, column: (*dims.split_index(row, shape[:-1]), group * filters + column),
+    )
+    tile = tiles.choose_tile(lowering.target, product.rows, filters)
+    if (array := weights.constant) is not None:
+        by_group = np.moveaxis(array.reshape(*array.shape[:-1], op.groups, typical(filters)), -2, 0)
+        packed_shape = (op.groups, typical(tile.panels(filters)), *array.shape[:-1], tile.columns)
+        packed: Buffer = lowering.weights(
+            array, (op.groups, tile.columns), packed_shape, lambda out: tiles.pack_panels(out.swapaxes(0, 1), by_group)
+        )
+    else:
+        right = lowering.composer().operand(weights)
+
+        def element(group: Index, inner: Index, column: Dim) -> Expr:
+            return right[(*inner, group[0] * filters + column)]
+
+        packed = _pack_at_run_time(lowering, tile, (op.groups,), weights.shape[:-1], filters, element)
+    _multiply(lowering, node, product, tile, packed)
+
+
+def _pack_at_run_time(
+    lowering: Lowering, tile: Tile, outer: Shape, inner: Shape, columns: Dim, element: Callable[[Index, Index, Dim], Expr]
+) -> Buffer:
+    shape = (*outer, tile.panels(columns), *inner, tile.columns)
+    variables, index = expr.loop_over(shape)
+    column = index[len(outer)] * tile.columns + index[-1]
+    item = element(index[: len(outer)], index[len(outer) + 1 : -1], column)
+    buffer = lowering.allocate(dims.product(shape) * 4)
+    padded = expr.guard((columns - 1 - column,), item, Literal(FLOAT32, 0))
+    lowering.nest(Nest(variables, buffer, dims.flat_index(index, shape), padded))
+    return buffer
+
+
+def zero_row(lowering: Lowering, length: Dim) -> Buffer:
+    if isinstance(length, int):
+        return lowering.weights(_ZERO, length, (length,), lambda out: None)
+    buffer, (variables, (at,)) = lowering.allocate(length * 4), expr.loop_over((length,))
+    lowering.nest(Nest(variables, buffer, at, Literal(FLOAT32, 0)))
+    return buffer
+
+
+_ZERO = np.zeros(1, FLOAT32)
+
+
+def _tiles_per_block(product: Product, tile: Tile) -> int:
+    """Each panel of weights meets a block of rows before the next one is read."""
+    depth = max(typical(product.taps * product.depth), 1)
+    if depth * typical(product.columns) * 4 <= SECOND_LEVEL_BYTES // 4:
+        return 1  # All weights stay in cache, so rows can be read and written in order.
+    # Rows should stay in cache, but be enough to hide the time that the next panel takes to arrive.
+    most = max(SECOND_LEVEL_BYTES // 2 // (max(typical(product.depth), 1) * 4 * tile.rows), 64 // tile.rows + 1)
+    if not isinstance(product.rows, int):
+        return most
+    needed = max(-(-product.rows // tile.rows), 1)
+    return -(-needed // -(-needed // most))
+
+
+def _multiply(lowering: Lowering, node: Node, product: Product, tile: Tile, packed: Buffer) -> None:
+    """A unit of work is one panel for one block of rows."""
+    batch, row, tap, column = map(Variable, (product.batches, product.rows, product.taps, product.columns))
+    source, margins = product.source(batch.dim, row.dim, tap.dim)
+    zeros = zero_row(lowering, product.depth) if margins else None
+    epilogue = Epilogue(lowering, node, product.result(batch.dim, row.dim, column.dim), column)
+    block_tiles = _tiles_per_block(product, tile)
+    block_rows, depth = block_tiles * tile.rows, product.taps * product.depth
+    blocks, panels = dims.ceil_div(product.rows, block_rows), tile.panels(product.columns)
+    if product.batches * blocks * panels == 0:
+        return
+
+    emitter = Emitter(lowering.module)
+    f, size, scratch = emitter.f, emitter.size, Scratch(emitter)
+    table, sums = scratch.take(block_rows * product.taps * 8), f.stack(F32, tile.rows * tile.columns)
+    panel_size = size(depth * tile.columns)
+
+    def pointer() -> Reg:
+        inside = emitter.pointer(source.buffer).at(emitter.index(source.offset))
+        return f.select(emitter.within(margins), inside, emitter.pointer(zeros)) if zeros else inside
+
+    with each_block(emitter, panels) as (block, first_panel, last_panel), emitter.scope({batch: block // size(blocks)}):
+        first_row = block % size(blocks) * block_rows
+        rows = f.minimum(size(product.rows) - first_row, block_rows)
+        with scratch.unless_prepared(block), f.loop(0, rows) as at, emitter.scope({row: first_row + at}):
+            entries = table.at(at // tile.rows * tile.rows * size(product.taps) + at % tile.rows, PTR)
+            with f.loop(0, size(product.taps)) as this_tap, emitter.scope({tap: this_tap}):
+                f.store(pointer(), entries.at(this_tap * tile.rows, PTR))
+        passes = (rows + (tile.rows - 1)) // tile.rows
+        step = tiles.prefetch_step(f, tile, passes) if block_tiles > 1 or blocks == 1 else f.unify(0)[0]
+        matrix = emitter.pointer(packed).at(emitter.index(product.matrix(batch.dim) * panels * depth * tile.columns))
+
+        with f.loop(first_panel, last_panel) as panel, f.loop(0, 1 if block_tiles == 1 else passes) as number:
+            weights, top = matrix.at(panel * panel_size), number * tile.rows
+            height, first_column = f.minimum(rows - top, tile.rows), panel * tile.columns
+            upcoming = weights.at(panel_size).at(number * tiles.prefetched_bytes(tile, step, size(depth)), I8)
+            if block_tiles > 1:
+                with f.loop(0, height) as at, emitter.scope({row: first_row + top + at}):
+                    epilogue.prefetch(emitter, first_column, tile.columns)
+            entries = table.at(top * size(product.taps), PTR)
+            lengths = size(product.taps), size(product.depth)
+            operands = tiles.Operands(entries, *lengths, 0, weights, sums, tile.columns, upcoming, step)
+            tiles.multiply(f, tile, height, product.rows, operands)
+            with f.loop(0, height) as at, emitter.scope({row: first_row + top + at}):
+                epilogue.store(emitter, sums.at(at * tile.columns), first_column, tile.columns)
+
+    cost = dims.ceil_div(dims.minimum(product.rows, block_rows), tile.rows) * (depth + 2 * epilogue.cost) * 6
+    lowering.launch(emitter, "product", product.batches * blocks * panels, cost, scratch.size)

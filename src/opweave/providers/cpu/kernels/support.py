@@ -1,0 +1,93 @@
+"""What the tiled kernels share: their scratch memory, their blocks of work and their epilogues."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opweave.ir import dims
+from opweave.ir.dims import Dim, Variable
+from opweave.ir.dtypes import FLOAT32
+from opweave.ir.expr import Apply, Expr, Index, Load, stride_along, variables_of, walk
+from opweave.ir.graph import Node
+from opweave.loops.nest import is_costly
+from opweave.providers.cpu.codegen.builder import I8, I64, Number, Reg
+from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.codegen.numbers import memory_type
+from opweave.providers.cpu.lowering import Lowering
+from opweave.providers.cpu.machine.memory import ALIGNMENT
+
+SECOND_LEVEL_BYTES = 512 << 10  # The least that CPUs of the last years have for each core.
+
+
+class Scratch:
+    """Lays out a thread's scratch memory."""
+
+    def __init__(self, emitter: Emitter) -> None:
+        self._emitter = emitter
+        self.size: Dim = ALIGNMENT
+
+    def take(self, size: Dim) -> Reg:
+        """`size` is in bytes."""
+        start, self.size = self.size, self.size + dims.ceil_div(size, ALIGNMENT) * ALIGNMENT
+        return self._emitter.scratch.at(self._emitter.size(start), I8)
+
+    @contextmanager
+    def unless_prepared(self, block: Reg) -> Iterator[None]:
+        """A thread's next task often continues the block that its last one prepared."""
+        f, header = self._emitter.f, self._emitter.scratch
+        with f.when(f.load(I64, header).differs(block)), self._emitter.scope():
+            f.store(block, header)
+            yield
+
+
+@contextmanager
+def each_block(emitter: Emitter, parts: Dim) -> Iterator[tuple[Reg, Reg, Reg]]:
+    """For units that are the parts of blocks: each block of this task, with the range of its parts."""
+    f, size = emitter.f, emitter.size(parts)
+    with f.loop(emitter.begin // size, (emitter.end + size - 1) // size) as block, emitter.scope():
+        yield block, f.maximum(emitter.begin - block * size, 0), f.minimum(emitter.end - block * size, size)
+
+
+class Epilogue:
+    """Applies what was fused behind a kernel to one row of its sums, and stores the row.
+
+    `index` is that of the node's result, in terms of `column` and of variables that the caller binds.
+    """
+
+    def __init__(self, lowering: Lowering, node: Node, index: Index, column: Variable, scale: Expr | None = None) -> None:
+        self._column = column
+        total: Expr = Load(FLOAT32, self, column.dim)
+        total = total if scale is None else Apply(FLOAT32, "multiply", (total, scale))
+        self._buffer, self._offset, self._value = lowering.epilogue(node, index, total)
+        self.cost = sum(8 if is_costly(part) else 1 for part in walk(self._value)) // 2 + 1  # Cycles for a vector.
+
+    def store(self, emitter: Emitter, sums: Reg, first: Reg, most: int) -> None:
+        """`sums` holds up to `most` columns, from `first` on."""
+        extent, lanes = self._column.extent, emitter.target.lanes
+        width = 2 * lanes if most % (2 * lanes) == 0 else lanes
+        count: Number = most
+        if extent % most != 0:
+            count = emitter.f.minimum(emitter.size(extent) - first, most)
+            width = width if extent % width == 0 else lanes
+        with emitter.scope({self: sums.at(-first)}):
+            emitter.vector_loop(
+                self._column,
+                first,
+                count,
+                width,
+                lambda: emitter.store(self._buffer, self._offset, self._value),
+                exact=extent % width == 0,
+            )
+
+    def prefetch(self, emitter: Emitter, first: Reg, count: int) -> None:
+        """Fetch the parts of the row that `store` will read and write, which are rarely in the nearest cache."""
+        places = [Load(self._value.dtype, self._buffer, self._offset)]
+        places += [part for part in walk(self._value) if isinstance(part, Load) and len(part.variables) > 1]
+        with emitter.scope({self._column: first}):
+            for place in places:
+                is_plain = dims.symbols_of(place.offset) & variables_of(place.offset) == variables_of(place.offset)
+                if is_plain and stride_along(place.offset, self._column) == 1:
+                    start = emitter.pointer(place.buffer).at(emitter.index(place.offset), memory_type(place.dtype))
+                    for line in range(0, count * place.dtype.itemsize, ALIGNMENT):
+                        emitter.f.prefetch(start.at(line, I8), to_first_level=True)

@@ -1,0 +1,143 @@
+"""The micro-kernel behind every product: a tile of sums kept in registers.
+
+It broadcasts from rows of A, which it finds through a table of pointers and which need no packing, and multiplies by
+a panel of B that is packed as [depth, columns]. A convolution has one row of the table for each tap.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opweave.ir import dims
+from opweave.ir.dims import Dim
+from opweave.ir.dtypes import Array
+from opweave.loops.nest import typical
+from opweave.providers.cpu.codegen.builder import F32, I8, I64, PTR, Function, Module, Number, Reg, Type
+from opweave.providers.cpu.target import Target
+
+MAX_ROWS = 8  # Each needs a general register for its pointer.
+UNROLL = 4
+CACHE_LINE = 64
+FMA_LATENCY = 4
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def prefetches(self) -> int:
+        """In each unrolled step: enough for two passes over a panel to fetch the next one."""
+        return -(-UNROLL * self.columns * 4 // CACHE_LINE // 2)
+
+    def cycles(self, rows: int) -> float:
+        """For one step of depth, on a core that does two loads and two multiply-adds a cycle."""
+        loads = rows + self.vectors
+        return max(rows * self.vectors / 2, loads / 2, FMA_LATENCY) + 0.1 * self.vectors + 0.03 * rows if rows else 0
+
+    def panels(self, columns: Dim) -> Dim:
+        return dims.ceil_div(columns, self.columns)
+
+
+def choose_tile(target: Target, rows: Dim, columns: Dim) -> Tile:
+    """The shape with the least work, counting what partial tiles waste."""
+    tiles = [Tile(min(MAX_ROWS, (target.registers - n - 1) // n), n, target.lanes) for n in (1, 2, 3, 4)]
+    height = rows if isinstance(rows, int) else 240
+
+    def cost(tile: Tile) -> float:
+        cycles = height // tile.rows * tile.cycles(tile.rows) + tile.cycles(height % tile.rows)
+        return cycles * (typical(tile.panels(columns)) if isinstance(columns, int) else 256 / tile.columns)
+
+    return min(tiles, key=cost)
+
+
+def pack_panels(packed: Array, matrix: Array) -> None:
+    """From [..., columns] to [panels, ..., panel width]."""
+    width = packed.shape[-1]
+    whole, rest = divmod(matrix.shape[-1], width)
+    split = matrix[..., : whole * width].reshape(*matrix.shape[:-1], whole, width)
+    packed[:whole] = np.moveaxis(split, -2, 0)
+    if rest:
+        packed[whole, ..., :rest] = matrix[..., whole * width :]
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Offsets and strides are in elements."""
+
+    table: Reg
+    taps: Number
+    depth: Number  # For each tap.
+    offset: Number  # Added to every pointer of the table.
+    panel: Reg
+    result: Reg
+    result_stride: Number
+    upcoming: Reg  # Weights to fetch meanwhile.
+    upcoming_step: Number  # In bytes, from one prefetch to the next.
+
+
+def multiply(f: Function, tile: Tile, rows: Reg, total_rows: Dim, operands: Operands) -> None:
+    """Write the first `rows` rows of a tile, where tiles cut up `total_rows` rows."""
+    heights = range(tile.rows, 0, -1)
+    if isinstance(total_rows, int):
+        heights = [each for each in heights if each in (min(tile.rows, total_rows), total_rows % tile.rows)]  # type: ignore[assignment]
+    arguments = [f.coerce(each, I64) for each in vars(operands).values()]
+    done = f.label()
+    for height in heights:
+        with f.when(rows.equals(height) if height != heights[-1] else f.constant(1, Type("i1"))):
+            f.call(_micro_kernel(f.module, tile, height), None, *arguments)
+            f.jump(done)
+    f.begin(done)
+
+
+def prefetch_step(f: Function, tile: Tile, passes: Number) -> Reg:
+    """The step with which `passes` over one panel fetch the whole of the next. Each pass fetches its share."""
+    bytes_for_one_pass = UNROLL * tile.columns * 4 // tile.prefetches
+    return f.minimum(f.binary("udiv", bytes_for_one_pass - 1, passes) + 1, CACHE_LINE)
+
+
+def prefetched_bytes(tile: Tile, step: Reg, depth: Number) -> Reg:
+    return step * (depth * tile.prefetches // UNROLL)  # type: ignore[operator]
+
+
+def _micro_kernel(module: Module, tile: Tile, rows: int) -> str:
+    if (name := module.shared.get((tile, rows))) is not None:
+        return name
+    f = Function(module, [PTR, I64, I64, I64, PTR, PTR, I64, PTR, I64])
+    table, taps, depth, offset, first_panel, result, result_stride, first_upcoming, upcoming_step = f.parameters
+    vector = Type("float", tile.lanes)
+    sums = [[f.variable(0, vector) for _ in range(tile.vectors)] for _ in range(rows)]
+    panel, upcoming = f.variable(first_panel), f.variable(first_upcoming)
+
+    def steps(sources: list[Reg], at: Reg, count: int) -> None:
+        for step in range(count):
+            weights = [f.load(vector, panel.get().at(step * tile.columns + n * tile.lanes)) for n in range(tile.vectors)]
+            for source, row in zip(sources, sums):
+                item = f.coerce(f.load(F32, source.at(at).at(step)), vector)
+                for weight, total in zip(weights, row):
+                    total.set(f.fma(item, weight, total.get()))
+        panel.set(panel.get().at(count * tile.columns))
+
+    with f.loop(0, taps) as tap:
+        sources = [f.load(PTR, table.at(tap * tile.rows + row, PTR)).at(offset) for row in range(rows)]
+        unrolled = depth & -UNROLL
+        with f.loop(0, unrolled, UNROLL) as at:
+            for _ in range(tile.prefetches):
+                f.prefetch(upcoming.get(), to_first_level=False)
+                upcoming.set(upcoming.get().at(upcoming_step, I8))
+            steps(sources, at, UNROLL)
+        with f.loop(unrolled, depth) as at:
+            steps(sources, at, 1)
+    for row, totals in enumerate(sums):
+        for n, total in enumerate(totals):
+            f.store(total.get(), result.at(result_stride * row + n * tile.lanes))
+    module.shared[tile, rows] = name = module.add(f, "tile")
+    return name

@@ -1,0 +1,67 @@
+"""The registers and memory of one call. An arena is used again by later calls, so they allocate nothing."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opweave.ir.dtypes import Array
+from opweave.providers.cpu.machine.memory import aligned, allocate, allocate_lasting
+from opweave.providers.cpu.machine.program import Result
+
+HAND_OVER_BYTES = 128 << 10  # A larger result keeps its memory, rather than being copied out.
+
+
+class Arena:
+    """A slot is two registers: an address and a capacity. Slots start empty and grow when the machine asks."""
+
+    def __init__(self, registers: Array, slots: Sequence[int]) -> None:
+        self._array = registers.copy()
+        self.registers = memoryview(self._array).cast("B").cast("q")
+        self.address: int = self._array.ctypes.data
+        self.has_grown = False
+        self._slots = slots
+        self._loose: dict[int, Array] = {}  # By address: memory that belongs to one slot alone.
+        self._adopt(allocate(0))
+
+    def grow(self, slot: int, size: int, *, keep: bool) -> None:
+        address, capacity = self.registers[slot], self.registers[slot + 1]
+        # Growing by a factor keeps the total work linear when sizes creep up.
+        size = aligned(max(size, 2 * capacity if keep else capacity + capacity // 8))
+        block = allocate(size)
+        if keep:
+            ctypes.memmove(block.ctypes.data, address, capacity)
+        self._loose.pop(address, None)
+        self._loose[block.ctypes.data] = block
+        self.registers[slot], self.registers[slot + 1] = block.ctypes.data, size
+        self.has_grown = True
+
+    def take(self, result: Result) -> Array:
+        registers = self.registers
+        shape, address = [registers[size] for size in result.shape], registers[result.slot]
+        size = math.prod(shape) * result.dtype.itemsize
+        if (block := self._loose.get(address)) is None:
+            return np.ndarray(shape, result.dtype, self._block, address - self._block_address).copy()
+        array = np.ndarray(shape, result.dtype, block)
+        if size < HAND_OVER_BYTES or 2 * size < block.size:
+            return array.copy()
+        del self._loose[address]
+        registers[result.slot], registers[result.slot + 1] = self._block_address, 0
+        return array
+
+    def consolidate(self) -> None:
+        """Between calls: put all slots into one block."""
+        self.has_grown = False
+        if self._loose:
+            self._loose.clear()
+            self._adopt(allocate_lasting(sum(self.registers[slot + 1] for slot in self._slots)))
+
+    def _adopt(self, block: Array) -> None:
+        self._block, self._block_address = block, block.ctypes.data
+        address = self._block_address
+        for slot in self._slots:
+            self.registers[slot] = address
+            address += self.registers[slot + 1]

@@ -1,0 +1,97 @@
+"""Links a program into this process and runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from opweave.errors import InvalidInputError, OpweaveError, OutOfMemoryError, UnsupportedError
+from opweave.ir.dims import Bindings
+from opweave.ir.dtypes import Array
+from opweave.ir.graph import located
+from opweave.ir.prims.elementwise import DIVISION_BY_ZERO
+from opweave.ir.prims.indexing import out_of_range
+from opweave.providers.cpu import jit
+from opweave.providers.cpu.machine.arena import Arena
+from opweave.providers.cpu.machine.native import native_machine
+from opweave.providers.cpu.machine.pool import POOL
+from opweave.providers.cpu.machine.program import Op, Program
+from opweave.providers.cpu.target import host_targets
+
+
+@dataclass(frozen=True)
+class NativeRegion:
+    program: Program
+
+    def __post_init__(self) -> None:
+        if self.program.target not in host_targets().values():
+            raise UnsupportedError(f"this code was compiled for {self.program.target.name}, which this CPU cannot run.")
+        self._linked  # noqa: B018  Link now, so that threads never race to.
+
+    @cached_property
+    def _linked(self) -> tuple[Any, Array, list[Arena], Any]:
+        """The machine's entry point, the first values of the registers, the idle arenas and the kernels' code."""
+        program = self.program
+        library = jit.link(program.image, {name for _, name in program.kernel_addresses}) if program.image else None
+        registers = program.registers.copy()
+        registers[1:5] = program.code.ctypes.data, POOL.address, 1, program.argument_block
+        for register, name in program.kernel_addresses:
+            registers[register] = library[name]  # type: ignore[index]
+        for register, offset in program.constant_addresses:
+            registers[register] = program.constants.ctypes.data + offset
+        return native_machine().execute, registers, [], library
+
+    def run(self, inputs: Sequence[Array], bindings: Bindings, threads: int) -> list[Array]:
+        program = self.program
+        execute, first_registers, idle, _ = self._linked
+        try:
+            arena = idle.pop()
+        except IndexError:
+            arena = Arena(first_registers, program.slots)
+        registers = arena.registers
+        registers[0], registers[program.threads] = 0, threads
+        for register, array in zip(program.inputs, inputs):
+            registers[register] = id(array)
+        for symbol, register in program.imports:
+            registers[register] = bindings[symbol]
+        # An arena that sees an error is not used again.
+        while program.code[position := execute(arena.address)] != Op.END:
+            registers[0] = self._attend(position, arena, threads)
+        for symbol, register in program.exports:
+            bindings[symbol] = registers[register]
+        results = [arena.take(result) for result in program.results]
+        if arena.has_grown:
+            arena.consolidate()
+        idle.append(arena)
+        return results
+
+    def _attend(self, position: int, arena: Arena, threads: int) -> int:
+        """Do what the machine stopped for, and give the word to go on from."""
+        op, a, b = self.program.code[position : position + 3].tolist()
+        registers = arena.registers
+        if op == Op.JUMP_BACK:
+            return b
+        if op in (Op.RESERVE, Op.EXTEND):
+            try:
+                arena.grow(a, registers[b], keep=op == Op.EXTEND)
+            except (MemoryError, ValueError, OverflowError):
+                raise self._error(position, arena, f"a tensor needs {registers[b]:,} bytes, which could not be had.") from None
+        elif op == Op.LAUNCH and not registers[self.program.argument_block]:
+            POOL.wake(threads)
+        else:
+            raise self._error(position, arena, "a tensor would have more than 2**63 bytes.")
+        return position
+
+    def _error(self, position: int, arena: Arena, too_large: str) -> OpweaveError:
+        program, registers = self.program, arena.registers
+        number, found, limit = registers[program.argument_block : program.argument_block + 3]
+        fault = dict(program.faults)[position][number - 1 if program.code[position] == Op.LAUNCH else 0]
+        if fault.kind == "memory":
+            return OutOfMemoryError(located(fault.origins, too_large))
+        if fault.requirement is not None:
+            message = fault.requirement.explain({symbol: registers[register] for symbol, register in program.symbols})
+        else:
+            message = out_of_range(found, limit) if fault.kind == "index" else DIVISION_BY_ZERO
+        return InvalidInputError(located(fault.origins, message))
