@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 MAX_OPEN_DIM = 2**31 - 1  # Of a model's inputs. Lets "up to INT32_MAX" in a slice mean "to the end".
 MAX_MAGNITUDE = 2**60  # Integers that become dims at run time are clamped here, so that a few sums cannot overflow.
+MAX_PROOF_STEPS = 8
 
 _serials = itertools.count()
 
@@ -214,9 +215,15 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 
 def never_negative(dim: Dim) -> bool:
-    """Whether `dim >= 0` can be proved."""
+    """Whether `dim >= 0` can be proved in a few steps."""
+    return _proves_non_negative(dim, iter(range(MAX_PROOF_STEPS)))
+
+
+def _proves_non_negative(dim: Dim, steps: Iterator[int]) -> bool:
     if bounds(dim)[0] >= 0:
         return True
+    if bounds(dim)[1] < 0 or next(steps, None) is None:
+        return False
     for monomial, coefficient in terms_of(dim).items():
         for position, atom in enumerate(monomial):
             others = monomial[:position] + monomial[position + 1 :]
@@ -226,7 +233,7 @@ def never_negative(dim: Dim) -> bool:
             limits = _limits(atom, upper=coefficient < 0)
             if limits:
                 weight = _normal({others: coefficient})
-                return any(never_negative(dim + weight * (limit - atom.dim)) for limit in limits)
+                return any(_proves_non_negative(dim + weight * (limit - atom.dim), steps) for limit in limits)
     return False
 
 

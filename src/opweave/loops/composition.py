@@ -11,8 +11,8 @@ from opweave.ir.dtypes import DType
 from opweave.ir.expr import Apply, Expr, Index, Literal, Load, Operand, data_indices
 from opweave.ir.graph import Node, Value
 from opweave.ir.prims.control import Composite
-from opweave.ir.prims.movement import Reshape, Transpose, reshaped_index
 from opweave.ir.prims.indexing import Gather
+from opweave.ir.prims.movement import Reshape, Transpose, reshaped_index
 from opweave.loops.nest import indices_in
 
 

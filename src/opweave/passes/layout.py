@@ -28,9 +28,13 @@ def _before(transpose: Transpose, by_axis: Sequence[T]) -> tuple[T, ...]:
     return tuple(by_axis[axis] for axis in transpose.inverse)
 
 
+def _span(x: Value) -> int:
+    return sum(size != 1 for size in x.shape)
+
+
 def _shared_transpose(operands: Sequence[Value]) -> Transpose | None:
     """The transpose of the first operand that has one and varies along as many axes as any."""
-    spans = [sum(size != 1 for size in value.shape) for value in operands]
+    spans = list(map(_span, operands))
     widest = [value.op for value, span in zip(operands, spans) if span == max(spans)]
     return next((op for op in widest if isinstance(op, Transpose)), None)
 
@@ -49,10 +53,9 @@ def _follows_window(operands: Sequence[Value], transpose: Transpose) -> bool:
     rank = len(transpose.perm)
     if rank > 3 and transpose.perm == (0, rank - 1, *range(1, rank - 1)):
         return True
-    return all(
-        value.op == transpose or value.constant is not None or sum(size != 1 for size in value.shape) <= 1
-        for value in operands
-    )
+    # Transposing a vector is free, but between two vectors the transpose would be passed to and fro.
+    free_span = min(max(map(_span, operands)) - 1, 1)
+    return all(value.op == transpose or value.constant is not None or _span(value) <= free_span for value in operands)
 
 
 @rewrite(Reduce, Normalizing, stage=Stage.LAYOUT)

@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from opweave.errors import InvalidInputError
 from opweave.ir import dims, expr
 from opweave.ir.dims import Shape

@@ -39,6 +39,7 @@ def compile_object(text: str, target: Target) -> bytes:
         context = llvm.create_context()
         with llvm.parse_assembly(text, context) as module:
             module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.verify()  # On malformed IR, LLVM would abort the process.
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
             passes.run(module, _pass_builder(target))

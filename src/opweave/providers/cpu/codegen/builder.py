@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
@@ -137,6 +138,13 @@ class Function:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self.known: ChainMap[Any, Reg] = ChainMap()  # What callers have computed, for as long as it is in scope.
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        self.known = self.known.new_child()
+        yield
+        self.known = self.known.parents
 
     def text(self) -> str:
         header = f"define {self._result or 'void'} @SELF({', '.join(map(str, self.parameters))}) #0 {{"
@@ -300,7 +308,8 @@ class Function:
     def when(self, condition: Reg) -> Iterator[None]:
         inside, after = self.label(), self.label()
         self._lines += [f"br {condition}, label %{inside}, label %{after}", f"{inside}:"]
-        yield
+        with self.scope():
+            yield
         self.begin(after)
 
     def branch(self, condition: Reg, if_true: Callable[[], object], if_false: Callable[[], object]) -> None:
@@ -308,7 +317,8 @@ class Function:
         with self.when(condition):
             if_true()
             self.jump(after)
-        if_false()
+        with self.scope():
+            if_false()
         self.begin(after)
 
     @contextmanager
@@ -316,7 +326,8 @@ class Function:
         """Gives the label to jump to in order to break out."""
         top, after = self.label(), self.label()
         self.begin(top)
-        yield after
+        with self.scope():
+            yield after
         self.jump(top)
         self.begin(after)
 
@@ -329,7 +340,8 @@ class Function:
         counter, top, after = self.variable(start), self.label(), self.label()
         self._lines += [f"br {start < stop}, label %{top}, label %{after}", f"{top}:"]
         current = counter.get()
-        yield current
+        with self.scope():
+            yield current
         following = self.emit(I64, f"add nsw {current}, {step}")
         counter.set(following)
         self._lines += [f"br {following < stop}, label %{top}, label %{after}", f"{after}:"]

@@ -43,19 +43,22 @@ class Emitter:
         self.target = module.target
         self.arguments: dict[Any, Reg] = {}
         self.faults: list[Fault] = []
-        self._known: ChainMap[Any, Reg] = ChainMap()
         self._lanes = _Lanes()
+
+    @property
+    def _known(self) -> ChainMap[Any, Reg]:
+        return self.f.known
 
     @property
     def mask(self) -> Reg | None:
         return self._lanes.mask
 
     @contextmanager
-    def scope(self, bindings: dict[Any, Any] | None = None) -> Iterator[None]:
+    def scope(self, bindings: dict[Any, Any]) -> Iterator[None]:
         """Bind variables and stand-in buffers. What is computed inside is forgotten afterwards."""
-        self._known = self._known.new_child({key: self.f.coerce(item, I64) for key, item in (bindings or {}).items()})
-        yield
-        self._known = self._known.parents
+        with self.f.scope():
+            self._known.update({key: self.f.coerce(item, I64) for key, item in bindings.items()})
+            yield
 
     @contextmanager
     def lanes(self, variable: Symbol, first: Number, width: int, mask: Reg | None = None) -> Iterator[None]:
@@ -70,7 +73,13 @@ class Emitter:
             yield
 
     def vector_loop(
-        self, variable: Symbol, start: Number, count: Number, width: int, body: Callable[[], object], exact: bool = False
+        self,
+        variable: Symbol,
+        start: Number,
+        count: Number,
+        width: int,
+        body: Callable[[], object],
+        exact: bool = False,
     ) -> None:
         """`body` is written twice: for whole vectors and, unless `count` is a multiple of `width`, for the rest."""
         f = self.f
@@ -211,7 +220,9 @@ class Emitter:
 
     def _address(self, buffer: Any, offset: Dim, dtype: DType) -> Reg:
         """One address if the lanes are together or adjacent in memory, else one for each lane."""
-        return self.pointer(buffer).at(self.index(offset, first_lane=self._stride(offset) == 1), numbers.memory_type(dtype))
+        return self.pointer(buffer).at(
+            self.index(offset, first_lane=self._stride(offset) == 1), numbers.memory_type(dtype)
+        )
 
     def _load(self, load: Load) -> Reg:
         f, stride = self.f, self._stride(load.offset)
@@ -221,7 +232,10 @@ class Emitter:
         if not isinstance(stride, dims.SymDim) or dims.bounds(stride) != (0, 1):
             return f.load(vector, self._address(load.buffer, load.offset, load.dtype), self.mask)
         # Whether an open dim broadcasts is known only now.
-        address, result = self.pointer(load.buffer).at(self.index(load.offset, first_lane=True), scalar), f.variable(0, vector)
+        address, result = (
+            self.pointer(load.buffer).at(self.index(load.offset, first_lane=True), scalar),
+            f.variable(0, vector),
+        )
         f.branch(
             self.index(stride).equals(1),
             lambda: result.set(f.load(vector, address, self.mask)),
@@ -251,7 +265,7 @@ class Emitter:
         outside = f.coerce(self.value(guard.outside), Type("", width))
         result = f.variable(outside)
         varying = [margin for margin in guard.margins if self._varies(margin)]
-        with f.when(self.within([margin for margin in guard.margins if margin not in varying])), self.scope():
+        with f.when(self.within([margin for margin in guard.margins if margin not in varying])):
             if not varying:
                 result.set(self.value(guard.inside))
             else:
@@ -274,7 +288,12 @@ class Emitter:
 
         def accumulate() -> None:
             body, before = fold.body, total.get()
-            if fold.function == "add" and isinstance(body, Apply) and body.function == "multiply" and before.type.is_float:
+            if (
+                fold.function == "add"
+                and isinstance(body, Apply)
+                and body.function == "multiply"
+                and before.type.is_float
+            ):
                 after = f.fma(*map(self.value, body.operands), before)  # type: ignore[call-arg]
             else:
                 after = combine(before, self.vector(body))

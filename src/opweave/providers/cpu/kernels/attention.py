@@ -1,1 +1,195 @@
+"""Attention in one kernel. The scores of a few queries at a time stay in cache, and are never stored whole."""
 
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opweave.ir import dims, expr
+from opweave.ir.dims import Dim, Variable
+from opweave.ir.dtypes import FLOAT32
+from opweave.ir.expr import Apply, Expr, Load, stride_along
+from opweave.ir.graph import Node
+from opweave.loops.fusion import Access
+from opweave.loops.nest import offsets_in
+from opweave.ops.composites import Attention
+from opweave.providers.cpu.codegen import vector_math
+from opweave.providers.cpu.codegen.builder import F32, PTR, Reg, Type
+from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.kernels import tiles
+from opweave.providers.cpu.kernels.general import cpu_kernel
+from opweave.providers.cpu.kernels.support import Epilogue, Scratch, each_block
+from opweave.providers.cpu.kernels.tiles import Tile
+from opweave.providers.cpu.lowering import Lowering
+
+BLOCK_ROWS = 24  # Queries that meet a panel of keys or values together. A multiple of the usual tile heights.
+
+
+def _not_float32(node: Node) -> str | None:
+    return None if node.inputs[0].dtype == node.output.dtype == FLOAT32 else "it is not in float32"
+
+
+@cpu_kernel(Attention, [Access.ONCE] * 3 + [Access.OFTEN], takes_epilogue=True, constraint=_not_float32)
+def attention(lowering: Lowering, node: Node) -> None:
+    """A unit of work is one block of queries of one head."""
+    op = node.op
+    assert isinstance(op, Attention)
+    composer = lowering.composer()
+    queries, keys, values, *extras = map(composer.operand, node.inputs)
+    *heads, query_count, value_size = node.output.shape
+    head, query, key, channel, column = map(
+        Variable, (dims.product(heads), query_count, keys.shape[-1], keys.shape[-2], value_size)
+    )
+    lead = dims.split_index(head.dim, tuple(heads))
+    score: Expr = Load(FLOAT32, _ROW, key.dim)
+    others = tuple(expr.stretched(extra, (*lead, query.dim, key.dim)) for extra in extras)
+    for step in op.steps:
+        score = Apply(FLOAT32, step.op.function, tuple(step.arguments(score, others)))
+    query_item = expr.stretched(queries, (*lead, query.dim, channel.dim))
+    key_item = expr.stretched(keys, (*lead, channel.dim, key.dim))
+    value_item = expr.stretched(values, (*lead, key.dim, column.dim))
+    epilogue = Epilogue(lowering, node, (*lead, query.dim, column.dim), column, Load(FLOAT32, _SCALES, query.dim))
+    if node.output.size == 0:
+        return
+
+    emitter = Emitter(lowering.module)
+    f, size, scratch = emitter.f, emitter.size, Scratch(emitter)
+    scoring, mixing = (tiles.choose_tile(lowering.target, query_count, each.extent) for each in (key, column))
+    row_length = scoring.panels(key.extent) * scoring.columns + 16  # The extra line keeps rows in different cache sets.
+    packed_keys = scratch.take(row_length * channel.extent * 4)
+    packed_values = scratch.take(mixing.panels(value_size) * mixing.columns * key.extent * 4)
+    block_queries = scratch.take(BLOCK_ROWS * channel.extent * 4)
+    scores, scales = scratch.take(BLOCK_ROWS * row_length * 4), scratch.take(BLOCK_ROWS * 4)
+    table, sums = f.stack(PTR, BLOCK_ROWS + tiles.MAX_ROWS), f.stack(F32, mixing.rows * mixing.columns)
+    blocks = dims.ceil_div(query_count, BLOCK_ROWS)
+
+    @contextmanager
+    def each_tile(tile: Tile, left: Reg, stride: Dim, columns: Dim) -> Iterator[tuple[Reg, Reg, Reg]]:
+        with f.loop(0, rows) as at:
+            f.store(left.at(at * size(stride)), table.at(at, PTR))
+        with f.loop(0, size(columns), tile.columns) as first_column, f.loop(0, rows, tile.rows) as top:
+            yield first_column, top, f.minimum(rows - top, tile.rows)
+
+    def multiply(tile: Tile, top: Reg, height: Reg, depth: Dim, panel: Reg, result: Reg, stride: Dim) -> None:
+        total_rows = query_count if BLOCK_ROWS % tile.rows == 0 else query.dim
+        operands = tiles.Operands(table.at(top, PTR), 1, size(depth), 0, panel, result, size(stride), panel, 0)
+        tiles.multiply(f, tile, height, total_rows, operands)
+
+    with each_block(emitter, blocks) as (this_head, first_block, last_block), emitter.scope({head: this_head}):
+        with scratch.unless_prepared(this_head):
+            _pack(emitter, scoring, packed_keys, key_item, channel, key)
+            _pack(emitter, mixing, packed_values, value_item, key, column)
+        with f.loop(first_block, last_block) as block:
+            first_query = block * BLOCK_ROWS
+            rows = f.minimum(size(query_count) - first_query, BLOCK_ROWS)
+            with (
+                f.loop(0, rows) as at,
+                emitter.scope({query: first_query + at, _ROW: block_queries.at(at * size(channel.extent))}),
+            ):
+                width = emitter.width_for(channel.extent, 2)
+                emitter.vector_loop(
+                    channel, 0, size(channel.extent), width, lambda: emitter.store(_ROW, channel.dim, query_item)
+                )
+            with each_tile(scoring, block_queries, channel.extent, key.extent) as (first, top, height):
+                panel, result = packed_keys.at(first * size(channel.extent)), scores.at(top * size(row_length) + first)
+                multiply(scoring, top, height, channel.extent, panel, result, row_length)
+            with (
+                f.loop(0, rows) as at,
+                emitter.scope({query: first_query + at, _ROW: scores.at(at * size(row_length))}),
+            ):
+                f.store(_exponentiate(emitter, score, key, op.nan_is_zero), scales.at(at))
+            with each_tile(mixing, scores, row_length, value_size) as (first, top, height):
+                multiply(
+                    mixing, top, height, key.extent, packed_values.at(first * size(key.extent)), sums, mixing.columns
+                )
+                with (
+                    f.loop(0, height) as at,
+                    emitter.scope({query: first_query + top + at, _SCALES: scales.at(-first_query)}),
+                ):
+                    epilogue.store(emitter, sums.at(at * mixing.columns), first, mixing.columns)
+
+    work = dims.minimum(query_count, BLOCK_ROWS) * key.extent * (channel.extent + value_size + 32)
+    lowering.launch(emitter, "attention", head.extent * blocks, work // (2 * lowering.target.lanes) + 1, scratch.size)
+
+
+_ROW, _SCALES = object(), object()  # Stand-ins for buffers that the kernel points into its scratch.
+
+
+def _exponentiate(emitter: Emitter, score: Expr, key: Variable, nan_is_zero: bool) -> Reg:
+    """Turn a row of products into weights that are not yet normalised. Gives the factor that normalises them."""
+    f, count, row = emitter.f, emitter.size(key.extent), emitter.pointer(_ROW)
+    width = 2 * emitter.target.lanes
+    vector = Type("float", width)
+    padded = (count + (width - 1)) // width * width
+    peaks, totals = f.variable(-math.inf, vector), f.variable(0, vector)
+
+    def adjust() -> None:
+        # Beyond the last key the row is padded with -inf, so that the next pass needs no mask.
+        item = (
+            emitter.vector(score) if emitter.mask is None else f.select(emitter.mask, emitter.vector(score), -math.inf)
+        )
+        f.store(item, row.at(emitter.index(key.dim, first_lane=True)))
+        peaks.set(f.maximum(item, peaks.get()))  # A NaN is dropped here, but comes out of exp.
+
+    emitter.vector_loop(key, 0, count, width, adjust)
+    peak = f.across_lanes(peaks.get(), f.maximum)
+    with f.loop(0, padded, width) as at:
+        weights = vector_math.exp_of_non_positive(f.load(vector, row.at(at)) - peak)
+        f.store(weights, row.at(at))
+        totals.set(totals.get() + weights)
+    total = f.across_lanes(totals.get(), lambda a, b: a + b)
+    is_empty = total.equals(0)
+    if nan_is_zero:
+        is_empty |= total.differs(total)
+        with f.when(is_empty), f.loop(0, padded, width) as at:
+            f.store(f.constant(0, vector), row.at(at))
+    return f.select(is_empty, 0, 1 / total)
+
+
+def _pack(emitter: Emitter, tile: Tile, packed: Reg, item: Expr, inner: Variable, column: Variable) -> None:
+    """Write a matrix as panels of [inner, columns], padded beyond its last column."""
+    f, lanes, depth, columns = emitter.f, tile.lanes, emitter.size(inner.extent), emitter.size(column.extent)
+    vector, offsets = Type("float", lanes), offsets_in(item)
+    is_transposed = sum(stride_along(each, inner) == 1 for each in offsets) > sum(
+        stride_along(each, column) == 1 for each in offsets
+    )
+    with f.loop(0, emitter.size(tile.panels(column.extent) * tile.columns), lanes) as first:
+        strip = packed.at(first // tile.columns * tile.columns * depth + first % tile.columns)
+        present = f.minimum(columns - first, lanes)
+
+        def transposed_block() -> None:
+            at, rows = emitter.index(inner.dim, first_lane=True), []
+            for lane in range(lanes):
+                # Repeating the last column is as good as zeros: what it gives is never used.
+                with emitter.scope({column: f.minimum(first + lane, columns - 1)}):
+                    rows.append(emitter.vector(item))
+            for lane, row in enumerate(_transposed(rows)):
+                with f.when(at + lane < depth if emitter.mask else f.constant(1, Type("i1"))):
+                    f.store(row, strip.at((at + lane) * tile.columns))
+
+        def straight(mask: Reg | None) -> None:
+            with f.loop(0, depth) as at, emitter.scope({inner: at}), emitter.lanes(column, first, lanes, mask):
+                f.store(emitter.vector(item), strip.at(at * tile.columns))
+
+        if is_transposed:
+            emitter.vector_loop(inner, 0, depth, lanes, transposed_block)
+        elif column.extent % tile.columns == 0:
+            straight(None)
+        else:
+            with f.when(present > 0):
+                straight(f.lane_numbers(Type("i32", lanes)) < present.convert("trunc", "i32"))
+            with f.when(present <= 0), f.loop(0, depth) as at:
+                f.store(f.constant(0, vector), strip.at(at * tile.columns))
+
+
+def _transposed(rows: list[Reg]) -> list[Reg]:
+    """Swap ever larger blocks across the diagonal."""
+    f, lanes, rows = rows[0].function, len(rows), list(rows)
+    for block in (1 << bit for bit in range(lanes.bit_length() - 1)):
+        low = [lanes + at - block if at & block else at for at in range(lanes)]
+        high = [lanes + at if at & block else at + block for at in range(lanes)]
+        for at in (at for at in range(lanes) if not at & block):
+            pair = rows[at], rows[at + block]
+            rows[at], rows[at + block] = f.shuffle(*pair, low), f.shuffle(*pair, high)
+    return rows

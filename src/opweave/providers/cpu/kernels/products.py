@@ -79,7 +79,9 @@ def matmul(lowering: Lowering, node: Node) -> None:
         )
     else:
         right = lowering.composer().operand(b)
-        packed = _pack_at_run_time(lowering, tile, matrices, (depth,), columns, lambda *at: right[(*at[0], *at[1], at[2])])
+        packed = _pack_at_run_time(
+            lowering, tile, matrices, (depth,), columns, lambda *at: right[(*at[0], *at[1], at[2])]
+        )
     _multiply(lowering, node, product, tile, packed)
 
 
@@ -137,7 +139,12 @@ def conv(lowering: Lowering, node: Node) -> None:
 
 
 def _pack_at_run_time(
-    lowering: Lowering, tile: Tile, outer: Shape, inner: Shape, columns: Dim, element: Callable[[Index, Index, Dim], Expr]
+    lowering: Lowering,
+    tile: Tile,
+    outer: Shape,
+    inner: Shape,
+    columns: Dim,
+    element: Callable[[Index, Index, Dim], Expr],
 ) -> Buffer:
     shape = (*outer, tile.panels(columns), *inner, tile.columns)
     variables, index = expr.loop_over(shape)

@@ -36,7 +36,7 @@ class Scratch:
     def unless_prepared(self, block: Reg) -> Iterator[None]:
         """A thread's next task often continues the block that its last one prepared."""
         f, header = self._emitter.f, self._emitter.scratch
-        with f.when(f.load(I64, header).differs(block)), self._emitter.scope():
+        with f.when(f.load(I64, header).differs(block)):
             f.store(block, header)
             yield
 
@@ -45,7 +45,7 @@ class Scratch:
 def each_block(emitter: Emitter, parts: Dim) -> Iterator[tuple[Reg, Reg, Reg]]:
     """For units that are the parts of blocks: each block of this task, with the range of its parts."""
     f, size = emitter.f, emitter.size(parts)
-    with f.loop(emitter.begin // size, (emitter.end + size - 1) // size) as block, emitter.scope():
+    with f.loop(emitter.begin // size, (emitter.end + size - 1) // size) as block:
         yield block, f.maximum(emitter.begin - block * size, 0), f.minimum(emitter.end - block * size, size)
 
 
@@ -55,7 +55,9 @@ class Epilogue:
     `index` is that of the node's result, in terms of `column` and of variables that the caller binds.
     """
 
-    def __init__(self, lowering: Lowering, node: Node, index: Index, column: Variable, scale: Expr | None = None) -> None:
+    def __init__(
+        self, lowering: Lowering, node: Node, index: Index, column: Variable, scale: Expr | None = None
+    ) -> None:
         self._column = column
         total: Expr = Load(FLOAT32, self, column.dim)
         total = total if scale is None else Apply(FLOAT32, "multiply", (total, scale))

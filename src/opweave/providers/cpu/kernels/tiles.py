@@ -119,7 +119,9 @@ def _micro_kernel(module: Module, tile: Tile, rows: int) -> str:
 
     def steps(sources: list[Reg], at: Reg, count: int) -> None:
         for step in range(count):
-            weights = [f.load(vector, panel.get().at(step * tile.columns + n * tile.lanes)) for n in range(tile.vectors)]
+            weights = [
+                f.load(vector, panel.get().at(step * tile.columns + n * tile.lanes)) for n in range(tile.vectors)
+            ]
             for source, row in zip(sources, sums):
                 item = f.coerce(f.load(F32, source.at(at).at(step)), vector)
                 for weight, total in zip(weights, row):

@@ -1,1 +1,282 @@
+"""3x3 convolutions by Winograd's method, which needs up to four times fewer multiplications.
 
+Patches of the input are transformed, multiplied by transformed weights at each position of the patch, and
+transformed back. All three steps run on one block of patches at a time, in a thread's scratch memory.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opweave.ir import dims, expr
+from opweave.ir.dims import Variable
+from opweave.ir.dtypes import Array
+from opweave.ir.graph import Node
+from opweave.ir.prims.contraction import Conv
+from opweave.loops.fusion import Access
+from opweave.loops.nest import typical
+from opweave.providers.cpu.codegen.builder import F32, I8, I64, PTR, Function, Module, Number, Reg, Type
+from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.kernels import tiles
+from opweave.providers.cpu.kernels.general import cpu_kernel
+from opweave.providers.cpu.kernels.products import ONLY_FLOAT32, zero_row
+from opweave.providers.cpu.kernels.support import SECOND_LEVEL_BYTES, Epilogue, Scratch, each_block
+from opweave.providers.cpu.lowering import Lowering
+
+CHANNEL_MULTIPLE = 16
+MIN_CHANNELS = 32
+GROUP_COLUMNS = 64  # Filters that are finished together.
+BYTES_PER_CYCLE = 5  # At which weights stream from memory.
+
+
+@dataclass(frozen=True)
+class Form:
+    """Gives `outputs` x `outputs` pixels from each patch. It evaluates at 0, ±each of `points`, and infinity."""
+
+    points: tuple[float, ...]
+
+    @property
+    def outputs(self) -> int:
+        return 2 * len(self.points)
+
+    @property
+    def side(self) -> int:
+        return self.outputs + 2
+
+    @functools.cached_property
+    def matrices(self) -> tuple[Array, Array, Array]:
+        """For the input, the weights and the output, by the Toom-Cook construction."""
+        finite = [0, *(sign * point for point in self.points for sign in (1, -1))]
+
+        def powers(count: int) -> Array:
+            return np.vstack([np.vander(finite, count, increasing=True), np.eye(count)[-1]])
+
+        interpolation = np.linalg.inv(powers(self.side)).T.round(12)
+        # Scaling a row to end in 1 saves a multiplication; the weights make up for it.
+        scales = np.array([row[np.flatnonzero(row)[-1]] for row in interpolation])[:, None]
+        return (interpolation / scales).round(9), powers(3) * scales, powers(self.outputs).T
+
+
+# With points near 1, F(4x4) loses a third of the accuracy that it does with the usual 1 and 2.
+FORMS = (Form((1,)), Form((0.75, 1.5)))
+
+
+def _best_form(node: Node, lanes: int) -> Form | None:
+    """The form that takes the fewest cycles, if any beats the direct product."""
+    images, height, width, filters = node.output.shape
+    height, width, filters, channels = map(typical, (height, width, filters, node.inputs[1].shape[-2]))
+    images = images if isinstance(images, int) else 1
+
+    def cycles(patches: int, positions: int, is_transformed: bool) -> float:
+        multiplying = patches * positions * channels * filters / (2 * lanes)
+        streaming = positions * channels * filters * 4 / BYTES_PER_CYCLE
+        transforming = patches * positions * (channels + filters) * 5 / lanes * is_transformed
+        return max(multiplying, streaming) + min(multiplying, streaming) / 4 + transforming
+
+    costs: dict[Form | None, float] = {None: cycles(images * height * width, 9, False)}
+    for form in FORMS:
+        costs[form] = cycles(images * -(-height // form.outputs) * -(-width // form.outputs), form.side**2, True)
+    return min(costs, key=costs.__getitem__)
+
+
+def _unsuited(node: Node) -> str | None:
+    op, weights = node.op, node.inputs[1].constant
+    assert isinstance(op, Conv)
+    if weights is None or weights.shape[:-2] != (3, 3) or {*op.strides, *op.dilations, *op.input_dilations} != {1}:
+        return "it is not a plain 3x3 convolution with constant weights"
+    if op.groups > 1 or weights.shape[-2] % CHANNEL_MULTIPLE or min(weights.shape[-2:]) < MIN_CHANNELS:
+        return "it has too few channels"
+    return None if node.output.size != 0 and _best_form(node, lanes=8) else "the direct product is faster"
+
+
+@cpu_kernel(Conv, [Access.OFTEN], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_unsuited)
+def winograd(lowering: Lowering, node: Node) -> None:
+    """A unit of work is one group of filters for one block of patches."""
+    op, weights = node.op, node.inputs[1].constant
+    form = _best_form(node, lowering.target.lanes) or FORMS[0]
+    assert isinstance(op, Conv) and weights is not None
+    x, (images, height, width, _), (channels, filters) = node.inputs[0], node.output.shape, weights.shape[-2:]
+    grid = (images, dims.ceil_div(height, form.outputs), dims.ceil_div(width, form.outputs))
+    patches, positions = dims.product(grid), form.side**2
+    tile = tiles.choose_tile(lowering.target, patches, filters)
+    panels = typical(tile.panels(filters))
+    group_panels = max(count for count in range(1, GROUP_COLUMNS // tile.columns + 1) if panels % count == 0)
+    groups, group_columns = panels // group_panels, group_panels * tile.columns
+    block_patches = _patches_per_block(patches, tile.rows, positions * channels * 4)
+    packed = lowering.weights(
+        weights,
+        (form, tile.columns, group_panels),
+        (groups, positions, group_panels, channels, tile.columns),
+        lambda out: _pack_weights(out, weights, form),
+    )
+
+    image, row, column, filter_ = map(Variable, node.output.shape)
+    source_row, source_column = dims.Symbol("row", -dims.MAX_MAGNITUDE), dims.Symbol("column", -dims.MAX_MAGNITUDE)
+    source = lowering.rows(x)((image.dim, source_row.dim, source_column.dim, 0))
+    margins, zeros = expr.margins((source_row.dim, source_column.dim), x.shape[1:3]), zero_row(lowering, channels)
+    epilogue = Epilogue(lowering, node, (image.dim, row.dim, column.dim, filter_.dim), filter_)
+
+    emitter = Emitter(lowering.module)
+    f, size, scratch = emitter.f, emitter.size, Scratch(emitter)
+    # One more cache line for each position keeps them out of each other's cache sets.
+    input_stride, sum_stride = block_patches * channels + 16, block_patches * group_columns + 16
+    inputs, sums = scratch.take(positions * input_stride * 4), scratch.take(positions * sum_stride * 4)
+    table, pixels = scratch.take(block_patches * 8), f.stack(PTR, positions)
+    finished = f.stack(F32, form.outputs**2 * group_columns)
+
+    def corner(patch: Reg) -> tuple[Reg, Reg, Reg]:
+        line = patch // size(grid[2])
+        return line // size(grid[1]), line % size(grid[1]) * form.outputs, patch % size(grid[2]) * form.outputs
+
+    def transform_input(at: Reg) -> None:
+        this_image, top, left = corner(first_patch + at)
+        top, left = top - size(op.before[0]), left - size(op.before[1])
+        with f.loop(0, form.side) as down, f.loop(0, form.side) as across:  # noqa: SIM117
+            with emitter.scope({image: this_image, source_row: top + down, source_column: left + across}):
+                inside = emitter.pointer(source.buffer).at(emitter.index(source.offset))
+                pointer = f.select(emitter.within(margins), inside, emitter.pointer(zeros))
+                f.store(pointer, pixels.at(down * form.side + across, PTR))
+        f.store(target := inputs.at(at * channels), table.at(at, PTR))
+        f.call(_input_transform(lowering.module, form), None, pixels, target, *f.unify(input_stride, channels))
+
+    def transform_output(at: Reg, first_filter: Reg) -> None:
+        arguments = sums.at(at * group_columns), finished, *f.unify(sum_stride, group_columns)
+        f.call(_output_transform(lowering.module, form), None, *arguments)
+        this_image, top, left = corner(first_patch + at)
+        with (
+            f.loop(0, f.minimum(size(height) - top, form.outputs)) as down,
+            f.loop(0, f.minimum(size(width) - left, form.outputs)) as across,
+            emitter.scope({image: this_image, row: top + down, column: left + across}),
+        ):
+            pixel = finished.at((down * form.outputs + across) * group_columns)
+            epilogue.store(emitter, pixel, first_filter, group_columns)
+
+    with each_block(emitter, groups) as (block, first_group, last_group):
+        first_patch = block * block_patches
+        count = f.minimum(size(patches) - first_patch, block_patches)
+        with scratch.unless_prepared(block), f.loop(0, count) as at:
+            transform_input(at)
+        passes = (count + (tile.rows - 1)) // tile.rows
+        step, panel_size = tiles.prefetch_step(f, tile, passes), channels * tile.columns
+        with f.loop(first_group, last_group) as group:
+            with f.loop(0, positions) as position, f.loop(0, group_panels) as part, f.loop(0, passes) as number:
+                panel = emitter.pointer(packed).at(((group * positions + position) * group_panels + part) * panel_size)
+                top = number * tile.rows
+                result = sums.at(position * sum_stride + top * group_columns + part * tile.columns)
+                upcoming = panel.at(panel_size).at(number * tiles.prefetched_bytes(tile, step, channels), I8)
+                operands = tiles.Operands(
+                    table.at(top, PTR),
+                    1,
+                    channels,
+                    position * input_stride,
+                    panel,
+                    result,
+                    group_columns,
+                    upcoming,
+                    step,
+                )
+                tiles.multiply(f, tile, f.minimum(count - top, tile.rows), patches, operands)
+            with f.loop(0, count) as at:
+                transform_output(at, group * group_columns)
+
+    cost = block_patches * positions * channels * group_columns // (2 * tile.lanes)
+    lowering.launch(emitter, "winograd", dims.ceil_div(patches, block_patches) * groups, cost, scratch.size)
+
+
+def _patches_per_block(patches: dims.Dim, tile_rows: int, bytes_per_patch: int) -> int:
+    """Few enough to stay in cache, but enough to be worth reading all the weights for."""
+    most = max(SECOND_LEVEL_BYTES // 2 // bytes_per_patch, 32) // tile_rows
+    if not isinstance(patches, int):
+        return most * tile_rows
+    needed = -(-patches // tile_rows)
+    return -(-needed // -(-needed // most)) * tile_rows
+
+
+def _pack_weights(packed: Array, weights: Array, form: Form) -> None:
+    groups, positions, group_panels, channels, width = packed.shape
+    taps = np.zeros((groups * group_panels, 9, channels, width), np.float32)
+    tiles.pack_panels(taps, weights.reshape(9, channels, -1))
+    transform = np.kron(form.matrices[1], form.matrices[1]).astype(np.float32)
+    for panel, values in enumerate(taps):
+        transformed = transform @ values.reshape(9, -1)
+        packed[panel // group_panels, :, panel % group_panels] = transformed.reshape(positions, channels, width)
+
+
+def _combination(coefficients: Sequence[float], items: Sequence[Reg]) -> Reg:
+    terms = sorted(((c, item) for c, item in zip(coefficients, items) if c), key=lambda term: term[0] != 1)
+    (first, total), *rest = terms
+    total = total if first == 1 else total * first
+    for coefficient, item in rest:
+        total = total + item if coefficient == 1 else total.function.fma(item, coefficient, total)
+    return total
+
+
+def _forward(form: Form, items: list[Reg]) -> list[Reg]:
+    """The rows for p and -p share their even and their odd halves."""
+    matrix = form.matrices[0]
+    results = [_combination(matrix[0], items)]
+    for row in matrix[1:-1:2]:
+        even, odd = _combination(row[::2], items[::2]), _combination(row[1::2] / row[-3], items[1::2])
+        results += [even.function.fma(odd, sign * row[-3], even) for sign in (1, -1)]
+    return [*results, _combination(matrix[-1], items)]
+
+
+def _backward(form: Form, items: list[Reg]) -> list[Reg]:
+    pairs = list(zip(items[1:-1:2], items[2:-1:2]))
+    halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    return [
+        _combination([row[0], *row[1:-1:2], row[-1]], [items[0], *halves[power % 2], items[-1]])
+        for power, row in enumerate(form.matrices[2])
+    ]
+
+
+def _both_ways(
+    f: Function,
+    side: int,
+    transform: Callable[[list[Reg]], list[Reg]],
+    source: Callable[[Number], Reg],
+    target: Callable[[Number], Reg],
+) -> None:
+    """Transform the columns of a square of vectors, then its rows. The two functions give addresses by position."""
+    vector = Type("float", f.module.target.lanes)
+    between = f.stack(vector, side * side)
+    with f.loop(0, side) as across:
+        results = transform([f.load(vector, source(across + down * side)) for down in range(side)])
+        for down, result in enumerate(results):
+            f.store(result, between.at((across + down * side) * vector.lanes))
+    with f.loop(0, len(results)) as down:
+        line = [f.load(vector, between.at((down * side + across) * vector.lanes)) for across in range(side)]
+        for across, result in enumerate(transform(line)):
+            f.store(result, target(down * len(results) + across))
+
+
+def _input_transform(module: Module, form: Form) -> str:
+    f = Function(module, [PTR, PTR, I64, I64])
+    pixels, target, stride, channels = f.parameters
+    with f.loop(0, channels, module.target.lanes) as channel:
+        _both_ways(
+            f,
+            form.side,
+            functools.partial(_forward, form),
+            lambda position: f.load(PTR, pixels.at(position, PTR)).at(channel),
+            lambda position: target.at(stride * position + channel),
+        )
+    return module.add(f, "to_winograd")
+
+
+def _output_transform(module: Module, form: Form) -> str:
+    f = Function(module, [PTR, PTR, I64, I64])
+    sums, target, stride, columns = f.parameters
+    with f.loop(0, columns, module.target.lanes) as column:
+        _both_ways(
+            f,
+            form.side,
+            functools.partial(_backward, form),
+            lambda position: sums.at(stride * position + column),
+            lambda position: target.at(columns * position + column),
+        )
+    return module.add(f, "from_winograd")

@@ -77,7 +77,9 @@ class NativeRegion:
             try:
                 arena.grow(a, registers[b], keep=op == Op.EXTEND)
             except (MemoryError, ValueError, OverflowError):
-                raise self._error(position, arena, f"a tensor needs {registers[b]:,} bytes, which could not be had.") from None
+                raise self._error(
+                    position, arena, f"a tensor needs {registers[b]:,} bytes, which could not be had."
+                ) from None
         elif op == Op.LAUNCH and not registers[self.program.argument_block]:
             POOL.wake(threads)
         else:

@@ -52,7 +52,9 @@ def _release(address: Reg, value: Number) -> None:
 
 def _exchanged(address: Reg, expected: Number, new: Number) -> Reg:
     f = address.function
-    pair = f.emit(Type("{i64, i1}"), f"cmpxchg {address}, {f.coerce(expected, I64)}, {f.coerce(new, I64)} acq_rel acquire")
+    pair = f.emit(
+        Type("{i64, i1}"), f"cmpxchg {address}, {f.coerce(expected, I64)}, {f.coerce(new, I64)} acq_rel acquire"
+    )
     return f.emit(Type("i1"), f"extractvalue {pair}, 1")
 
 

@@ -1,0 +1,119 @@
+"""Times opweave beside ONNX Runtime and OpenVINO in float32, after checking that their answers agree.
+
+A ratio is the peer's time over opweave's, so above 1 opweave is faster. docs/performance.md explains the method.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from arithmetic import operations, peak_operations_per_second
+from llvmlite import binding as llvm
+from models import SPEED_SET
+from runners import LOADERS, Runner
+
+from opweave.providers.cpu.target import current_target
+
+HERE = Path(__file__).parent
+TOLERANCE = 1e-4  # Of the largest output.
+# A few of Whisper's frames magnify rounding errors, so that the peers differ from each other by nearly 1e-4.
+TOLERANCES = {"whisper-tiny-encoder": 3e-4}
+COLUMNS = [
+    "model",
+    "threads",
+    "ms",
+    "ratio to ONNX Runtime",
+    "ratio to OpenVINO",
+    "share of peak",
+    "difference",
+    "first answer, s",
+    "peak MB",
+]
+
+
+def difference(answer, expected):
+    pairs = zip(answer, expected, strict=True)
+    return max(np.abs(a - b).max() / np.abs(b).max() if a.shape == b.shape else np.inf for a, b in pairs)
+
+
+def measure(folder, threads, runtimes, rounds):
+    """The runners that gave ONNX Runtime's answer. opweave must be one of them."""
+    runners, started = {}, []
+    try:
+        for runtime in ["onnxruntime", *(each for each in runtimes if each != "onnxruntime")]:
+            try:
+                started.append(Runner(runtime, folder, threads))
+                gap = difference(started[-1].answer, started[0].answer)
+                if not gap <= TOLERANCES.get(folder.name, TOLERANCE):
+                    raise RuntimeError(f"its answer differs from ONNX Runtime's by {gap:.1e} of the largest output")
+                runners[runtime] = started[-1]
+            except RuntimeError as error:
+                if runtime != "openvino":
+                    sys.exit(f"{folder.name} fails in {runtime}: {error}")
+                print(f"{folder.name} is not timed in {runtime}: {error}", file=sys.stderr)
+        turns = list(runners.values())
+        for number in range(rounds):
+            for runner in turns[:: -1 if number % 2 else 1]:
+                runner.burst()
+        for runner in turns:
+            runner.finish()
+        return runners
+    finally:
+        for runner in started:
+            runner.kill()
+
+
+def row(folder, threads, runners, peak):
+    ours = runners["opweave"]
+    seconds = statistics.median(ours.times)
+    work = operations(next(folder.glob("*.onnx")), dict(np.load(folder / "inputs0.npz")))
+
+    def ratio(runner):
+        return f"{statistics.median(theirs / mine for theirs, mine in zip(runner.times, ours.times)):.2f}"
+
+    def each(runtimes, describe):
+        return [describe(runners[name]) if name in runners else "-" for name in runtimes]
+
+    return [
+        folder.name,
+        str(threads),
+        f"{seconds * 1e3:.3g}",
+        *each(["onnxruntime", "openvino"], ratio),
+        f"{work / seconds / (threads * peak):.0%}",
+        f"{difference(ours.answer, runners['onnxruntime'].answer):.0e}",
+        " / ".join(each(LOADERS, lambda runner: f"{runner.first_answer_seconds:.2f}")),
+        " / ".join(each(LOADERS, lambda runner: f"{runner.peak_bytes / 1e6:.0f}")),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(SPEED_SET), help=f"of {', '.join(SPEED_SET)}")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--without-openvino", action="store_true")
+    help_text = "where the models are kept; any NAME with an ONNX file and inputs0.npz in FOLDER/NAME can be timed"
+    parser.add_argument("--folder", type=Path, default=HERE / ".models", help=help_text)
+    options = parser.parse_args()
+    for name in options.names:
+        if not (options.folder / name / "inputs0.npz").exists():
+            if name not in SPEED_SET:
+                parser.error(f"{name} is neither in {options.folder} nor in the speed set")
+            subprocess.run([sys.executable, HERE / "models.py", options.folder / name], check=True, stdout=sys.stderr)
+
+    peak = peak_operations_per_second()
+    print(f"{llvm.get_host_cpu_name()}, {current_target().name}: one core peaks at {peak / 1e9:.0f} GFLOP/s.")
+    print(f"Three figures in a cell are for {' / '.join(LOADERS)}.\n")
+    print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
+    runtimes = [name for name in LOADERS if name != "openvino" or not options.without_openvino]
+    for name in options.names:
+        for threads in options.threads:
+            runners = measure(options.folder / name, threads, runtimes, options.rounds)
+            print(f"| {' | '.join(row(options.folder / name, threads, runners, peak))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

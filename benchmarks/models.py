@@ -1,0 +1,169 @@
+"""Downloads or exports the speed set. Each model gets a folder with its ONNX file and `inputs0.npz`."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+TEXT = "The river rose overnight, and by morning the lower meadows were a lake with fence posts standing in it. " * 12
+
+
+def image():
+    """Smooth, like a photograph, from -1 to 1."""
+    coarse = np.random.default_rng(0).uniform(-1, 1, (1, 3, 14, 14))
+    return {"pixel_values": np.kron(coarse, np.ones((16, 16))).astype(np.float32)}
+
+
+def tokens(repository, count):
+    from transformers import AutoTokenizer
+
+    ids = np.array([AutoTokenizer.from_pretrained(repository)(TEXT)["input_ids"][:count]], np.int64)
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def export(folder, network, feeds, outputs, *, dynamo, forward=None, open_axes=None):
+    """`forward(**tensors)` gives the outputs; by default they are the fields of the network's result."""
+    import torch
+
+    class Positional(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = network
+
+        def forward(self, *tensors):
+            named = dict(zip(feeds, tensors))
+            return tuple(forward(**named)) if forward else tuple(map(self.network(**named).get, outputs))
+
+    options = {"external_data": False} if dynamo else {"opset_version": 17}
+    if open_axes:
+        options["dynamic_shapes"] = (tuple(open_axes.get(name, {}) for name in feeds),)
+    example = tuple(map(torch.from_numpy, feeds.values()))
+    names = {"input_names": list(feeds), "output_names": outputs}
+    with torch.no_grad():
+        torch.onnx.export(Positional().eval(), example, folder / "model.onnx", dynamo=dynamo, **names, **options)
+    return feeds
+
+
+def resnet50(folder):
+    from transformers import ResNetForImageClassification
+
+    network = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    return export(folder, network, image(), ["logits"], dynamo=False)
+
+
+def mobilenetv2(folder):
+    """Random weights, with batch norms that have seen some images, so that activations have a usual size."""
+    import torch
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    torch.manual_seed(0)
+    network = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000, tf_padding=False))
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            # A shift keeps most rectifiers open. Otherwise a random network magnifies rounding errors.
+            torch.nn.init.uniform_(layer.bias, 0.5, 1.5)
+            torch.nn.init.uniform_(layer.weight, 0.5, 1)
+        elif isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight)
+    with torch.no_grad():
+        network.train()(torch.nn.functional.interpolate(2 * torch.rand(16, 3, 14, 14) - 1, scale_factor=16))
+    return export(folder, network, image(), ["logits"], dynamo=False)
+
+
+def vit_base(folder):
+    from transformers import ViTForImageClassification
+
+    network = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+    return export(folder, network, image(), ["logits"], dynamo=True)
+
+
+def distilbert(folder):
+    from transformers import AutoModel
+
+    name = "distilbert/distilbert-base-uncased"
+    network = AutoModel.from_pretrained(name, attn_implementation="eager")
+    return export(folder, network, tokens(name, 128), ["last_hidden_state"], dynamo=False)
+
+
+def minilm(folder, count):
+    from huggingface_hub import hf_hub_download
+
+    name = "Xenova/all-MiniLM-L6-v2"
+    shutil.copyfile(hf_hub_download(name, "onnx/model.onnx"), folder / "model.onnx")
+    return tokens(name, count) | {"token_type_ids": np.zeros((1, count), np.int64)}
+
+
+def hum(samples):
+    time = np.arange(samples) / 16_000
+    overtones = sum(np.sin(2 * np.pi * 140 * n * time) / n for n in range(1, 12))
+    return (0.2 * overtones + np.random.default_rng(0).normal(0, 0.01, samples)).astype(np.float32)
+
+
+def whisper_encoder(folder):
+    from transformers import WhisperFeatureExtractor, WhisperModel
+
+    name = "openai/whisper-tiny"
+    features = WhisperFeatureExtractor.from_pretrained(name)(hum(480_000), sampling_rate=16_000, return_tensors="np")
+    encoder = WhisperModel.from_pretrained(name).encoder
+    return export(folder, encoder, dict(features), ["last_hidden_state"], dynamo=False)
+
+
+def distilgpt2_decode(folder):
+    """One token after 128."""
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    name = "distilbert/distilgpt2"
+    network = AutoModelForCausalLM.from_pretrained(name, attn_implementation="eager").eval()
+    parts = [f"{layer}.{kind}" for layer in range(network.config.n_layer) for kind in ("key", "value")]
+
+    def flat(cache):
+        return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
+
+    def step(**tensors):
+        past = [tensors.pop(f"past.{part}") for part in parts]
+        result = network(**tensors, past_key_values=DynamicCache(list(zip(past[::2], past[1::2]))), use_cache=True)
+        return [result.logits, *flat(result.past_key_values)]
+
+    feeds = tokens(name, 129)
+    with torch.no_grad():
+        cache = network(torch.from_numpy(feeds["input_ids"][:, :-1]), use_cache=True).past_key_values
+    feeds |= {"input_ids": feeds["input_ids"][:, -1:], "position_ids": np.array([[128]])}
+    feeds |= {f"past.{part}": tensor.contiguous().numpy() for part, tensor in zip(parts, flat(cache))}
+    open_axes = {"attention_mask": {1: "total"}} | {f"past.{part}": {2: "past"} for part in parts}
+    outputs = ["logits", *(f"present.{part}" for part in parts)]
+    return export(folder, network, feeds, outputs, dynamo=True, forward=step, open_axes=open_axes)
+
+
+def silero_vad(folder):
+    with tempfile.TemporaryDirectory() as downloads:
+        command = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", downloads, "silero-vad==6.3"]
+        subprocess.run(command, check=True)
+        with zipfile.ZipFile(next(Path(downloads).glob("*.whl"))) as wheel:
+            (folder / "model.onnx").write_bytes(wheel.read("silero_vad/data/silero_vad.onnx"))
+    return {"input": hum(576)[None], "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16_000)}
+
+
+SPEED_SET = {
+    "resnet50": resnet50,
+    "mobilenetv2": mobilenetv2,
+    "vit-base": vit_base,
+    "distilbert-128": distilbert,
+    "minilm-128": lambda folder: minilm(folder, 128),
+    "minilm-16": lambda folder: minilm(folder, 16),
+    "whisper-tiny-encoder": whisper_encoder,
+    "distilgpt2-decode": distilgpt2_decode,
+    "silero-vad": silero_vad,
+}
+
+
+if __name__ == "__main__":
+    destination = Path(sys.argv[1])
+    destination.mkdir(parents=True, exist_ok=True)
+    # The inputs are written last, so they mark a folder that is complete.
+    np.savez(destination / "inputs0.npz", **SPEED_SET[destination.name](destination))

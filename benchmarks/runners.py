@@ -1,0 +1,111 @@
+"""Each runtime in a process of its own, which is stopped while another one is being timed."""
+
+import multiprocessing
+import os
+import resource
+import statistics
+import sys
+import time
+
+import numpy as np
+import psutil
+
+BURST_SECONDS = 0.1
+
+
+def opweave_loader():
+    import opweave
+
+    def load(path, threads):
+        model = opweave.load(path, threads=threads, strict=True)
+        return lambda feeds: list(model.run(feeds).values())
+
+    return load
+
+
+def onnxruntime_loader():
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    def load(path, threads):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        return lambda feeds: session.run(None, feeds)
+
+    return load
+
+
+def openvino_loader():
+    import openvino
+
+    def load(path, threads):
+        # Left alone, OpenVINO computes in bfloat16 on CPUs that have it.
+        settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())
+
+    return load
+
+
+LOADERS = {"opweave": opweave_loader, "onnxruntime": onnxruntime_loader, "openvino": openvino_loader}
+
+
+def peak_bytes():
+    if sys.platform == "linux":  # There, getrusage also counts what the parent held before this process began.
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def serve(pipe, runtime, folder, threads):
+    feeds = dict(np.load(folder / "inputs0.npz"))
+    try:
+        load = LOADERS[runtime]()
+        start = time.perf_counter()
+        run = load(str(next(folder.glob("*.onnx"))), threads)
+        answer = run(feeds)
+    except Exception as error:
+        pipe.send(" ".join(str(error).split())[:200])
+        return
+    pipe.send((answer, time.perf_counter() - start))
+    while pipe.recv():
+        run(feeds)  # The other processes have emptied the caches.
+        times, deadline = [], time.perf_counter() + BURST_SECONDS
+        while not times or time.perf_counter() < deadline:
+            start = time.perf_counter()
+            run(feeds)
+            times.append(time.perf_counter() - start)
+        pipe.send(statistics.median(times))
+    pipe.send(peak_bytes())
+
+
+class Runner:
+    def __init__(self, runtime, folder, threads):
+        context = multiprocessing.get_context("spawn")
+        self._pipe, other_end = context.Pipe()
+        self._child = context.Process(target=serve, args=(other_end, runtime, folder, threads), daemon=True)
+        self._child.start()
+        other_end.close()
+        self._process = psutil.Process(self._child.pid)
+        loaded = self._pipe.recv()
+        if isinstance(loaded, str):
+            raise RuntimeError(loaded)
+        self.answer, self.first_answer_seconds = loaded
+        self.times = []
+        self._process.suspend()
+
+    def burst(self):
+        self._process.resume()
+        self._pipe.send(True)
+        self.times.append(self._pipe.recv())
+        self._process.suspend()  # Its idle threads would spin.
+
+    def finish(self):
+        self._process.resume()
+        self._pipe.send(False)
+        self.peak_bytes = self._pipe.recv()
+        self._child.join()
+
+    def kill(self):
+        self._child.kill()
