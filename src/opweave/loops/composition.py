@@ -32,6 +32,11 @@ def blame(indices: Sequence[Dim], node: Node) -> None:
         symbol.origins = symbol.origins or node.origins
 
 
+def _key(value: Value, index: Index) -> tuple[Value, Index]:
+    """Every index into an axis of one element is 0, however it is spelled."""
+    return value, tuple(0 if size == 1 else at for size, at in zip(value.shape, index))
+
+
 class Composer:
     """For one kernel. `buffer_of` gives a value's buffer, or None if the value is to be computed on the spot."""
 
@@ -45,7 +50,7 @@ class Composer:
         return _View(value.dtype, value.shape, lambda index: self.element(value, index))
 
     def element(self, value: Value, index: Index) -> Expr:
-        key = (self._aliases.get(value, value), tuple(index))
+        key = _key(self._aliases.get(value, value), index)
         if key not in self._known:
             self._known[key] = self._element(*key)
         return self._known[key]
@@ -62,7 +67,7 @@ class Composer:
     def epilogue(self, result: Value, nodes: Sequence[Node], index: Index, element: Expr) -> tuple[Expr, Dim]:
         """What to store for one element of a kernel's result, and at which offset."""
         for node in nodes:
-            self._known[result, index] = element
+            self._known[_key(result, index)] = element
             if isinstance(node.op, Transpose):
                 index = tuple(index[axis] for axis in node.op.perm)
             elif isinstance(node.op, Reshape):

@@ -1,4 +1,4 @@
 """The CPU's kernels. Importing this package registers them, the general ones first."""
 
 # isort: off
-from opweave.providers.cpu.kernels import general, control, ordering, products, winograd, attention  # noqa: F401
+from opweave.providers.cpu.kernels import general, control, ordering, products, depthwise, winograd, attention  # noqa: F401

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Variable
@@ -17,6 +17,7 @@ from opweave.providers.cpu.codegen.numbers import memory_type
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.machine.memory import ALIGNMENT
 
+MAX_UNROLLED_COST = 8  # A dearer epilogue is written once, in a loop, to keep compilation quick.
 SECOND_LEVEL_BYTES = 512 << 10  # The least that CPUs of the last years have for each core.
 
 
@@ -60,6 +61,7 @@ class Epilogue:
     ) -> None:
         self._column = column
         total: Expr = Load(FLOAT32, self, column.dim)
+        self._total = total
         total = total if scale is None else Apply(FLOAT32, "multiply", (total, scale))
         self._buffer, self._offset, self._value = lowering.epilogue(node, index, total)
         self.cost = sum(8 if is_costly(part) else 1 for part in walk(self._value)) // 2 + 1  # Cycles for a vector.
@@ -81,6 +83,26 @@ class Epilogue:
                 lambda: emitter.store(self._buffer, self._offset, self._value),
                 exact=extent % width == 0,
             )
+
+    def store_vectors(
+        self, emitter: Emitter, sums: Sequence[Reg], row: Variable, first: Reg, end: Number | None
+    ) -> None:
+        """The same for sums in registers, within a vector loop over the columns: one for each row from `first` on."""
+        f = emitter.f
+        if self.cost > MAX_UNROLLED_COST:
+            spill = f.stack(sums[0].type, len(sums))
+            for at, total in enumerate(sums):
+                f.store(total, spill.at(at * total.type.lanes))
+            with f.loop(0, len(sums) if end is None else f.minimum(end - first, len(sums))) as at:
+                self._store_vector(emitter, f.load(sums[0].type, spill.at(at * sums[0].type.lanes)), row, first + at)
+            return
+        for at, total in enumerate(sums):
+            with nullcontext() if end is None or at == 0 else f.when(first + at < end):
+                self._store_vector(emitter, total, row, first + at)
+
+    def _store_vector(self, emitter: Emitter, total: Reg, row: Variable, at: Reg) -> None:
+        with emitter.scope({row: at, self._total: total}):
+            emitter.store(self._buffer, self._offset, self._value)
 
     def prefetch(self, emitter: Emitter, first: Reg, count: int) -> None:
         """Fetch the parts of the row that `store` will read and write, which are rarely in the nearest cache."""

@@ -1,0 +1,100 @@
+"""Depthwise convolution: vectors run across the channels, and neighbouring pixels share what they load."""
+
+from __future__ import annotations
+
+from opweave.ir import dims
+from opweave.ir.dims import Dim, Symbol, Variable
+from opweave.ir.dtypes import FLOAT32
+from opweave.ir.expr import Load
+from opweave.ir.graph import Node
+from opweave.ir.prims.contraction import Conv
+from opweave.loops.fusion import Access
+from opweave.providers.cpu.codegen.builder import F32, PTR, Reg, Type
+from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.kernels.general import cpu_kernel
+from opweave.providers.cpu.kernels.products import ONLY_FLOAT32, zero_row
+from opweave.providers.cpu.kernels.support import Epilogue
+from opweave.providers.cpu.lowering import Lowering
+
+MAX_WINDOW = 7  # Wider windows would not fit in registers.
+MAX_PIXELS = 8
+
+
+def _unsuited(node: Node) -> str | None:
+    op, weights = node.op, node.inputs[1]
+    assert isinstance(op, Conv)
+    if weights.rank != 4 or not weights.tensor.is_static or weights.shape[-2:] != (1, op.groups) or op.groups == 1:
+        return "it is not a depthwise convolution in two dimensions"
+    if dims.bounds(weights.shape[1])[0] > MAX_WINDOW or op.input_dilations != (1, 1) or 0 in weights.shape:
+        return "its window is unusual"
+    return None
+
+
+@cpu_kernel(Conv, [Access.OFTEN, Access.STORED], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_unsuited)
+def depthwise(lowering: Lowering, node: Node) -> None:
+    """A unit of work is one row of the output, which is made a few pixels at a time."""
+    op, (x, weights) = node.op, node.inputs
+    assert isinstance(op, Conv)
+    images, height, width, channels = node.output.shape
+    window_height, window_width = (dims.evaluate(size, {}) for size in weights.shape[:2])
+    stride, dilation = op.strides[1], op.dilations[1]
+    pixels = _pixels_at_once(width, lowering.target.registers - window_width - 2)
+    # Each column of the input that the pixels meet, from the first one's first tap.
+    columns = sorted({pixel * stride + tap * dilation for pixel in range(pixels) for tap in range(window_width)})
+
+    image, row, column, channel = map(Variable, node.output.shape)
+    source_row, source_column = Symbol("row", -dims.MAX_MAGNITUDE), Symbol("column", -dims.MAX_MAGNITUDE)
+    source = lowering.rows(x)((image.dim, source_row.dim, source_column.dim, 0))
+    filters, zeros = lowering.stored(weights), zero_row(lowering, channels)
+    epilogue = Epilogue(lowering, node, (image.dim, row.dim, column.dim, channel.dim), channel)
+    if node.output.size == 0:
+        return
+
+    emitter = Emitter(lowering.module)
+    f, size = emitter.f, emitter.size
+    vector = Type("float", emitter.width_for(channels, 1))
+    table = f.stack(PTR, window_height * len(columns))
+
+    def point_at_inputs() -> None:
+        top, left = this_row * op.strides[0] - size(op.before[0]), first * stride - size(op.before[1])
+        with f.loop(0, window_height) as down:
+            for at, across in enumerate(columns):
+                with emitter.scope({source_row: top + down * op.dilations[0], source_column: left + across}):
+                    is_inside = f.compare("ult", emitter.index(source_row.dim), size(x.shape[1]))
+                    is_inside &= f.compare("ult", emitter.index(source_column.dim), size(x.shape[2]))
+                    inside = emitter.pointer(source.buffer).at(emitter.index(source.offset))
+                    f.store(
+                        f.select(is_inside, inside, emitter.pointer(zeros)), table.at(down * len(columns) + at, PTR)
+                    )
+
+    def convolve() -> None:
+        offset = emitter.index(channel.dim, first_lane=True)
+        sums = [f.variable(0, vector) for _ in range(pixels)]
+        with f.loop(0, window_height) as down:
+            line = emitter.pointer(filters).at(down * (window_width * size(channels)) + offset)
+            taps = [f.load(vector, line.at(tap * size(channels)), emitter.mask) for tap in range(window_width)]
+            for at, across in enumerate(columns):
+                item = f.load(vector, f.load(PTR, table.at(down * len(columns) + at, PTR)).at(offset), emitter.mask)
+                for pixel, total in enumerate(sums):
+                    tap, between = divmod(across - pixel * stride, dilation)
+                    if not between and 0 <= tap < window_width:
+                        total.set(f.fma(item, taps[tap], total.get()))
+        epilogue.store_vectors(
+            emitter, [total.get() for total in sums], column, first, size(width) if width % pixels != 0 else None
+        )
+
+    with f.loop(emitter.begin, emitter.end) as unit:
+        this_row = unit % size(height)
+        with emitter.scope({image: unit // size(height), row: this_row}), f.loop(0, size(width), pixels) as first:
+            point_at_inputs()
+            emitter.vector_loop(channel, 0, size(channels), vector.lanes, convolve)
+
+    cost = width * channels * (window_height * window_width + 2 * epilogue.cost) // (2 * vector.lanes)
+    lowering.launch(emitter, "depthwise", images * height, cost)
+
+
+def _pixels_at_once(width: Dim, registers: int) -> int:
+    most = min(registers, MAX_PIXELS)
+    if not isinstance(width, int):
+        return most
+    return -(-max(width, 1) // -(-max(width, 1) // most))
