@@ -1,6 +1,55 @@
+from dataclasses import replace
+
 import pytest
+
+from opweave.ir.verifier import verify
+from opweave.passes import optimise
+from opweave.providers.cpu import jit
+from opweave.providers.cpu.machine.native import native_machine
+from opweave.providers.cpu.target import FORCING_VARIABLE, TARGETS, host_targets
+from opweave.runtime import compiler
+
+
+@pytest.fixture(autouse=True)
+def verify_every_graph(monkeypatch):
+    """Before and after the passes."""
+
+    def verified(graph, is_claimed):
+        verify(graph)
+        verify(optimised := optimise(graph, is_claimed))
+        return optimised
+
+    monkeypatch.setattr(compiler, "optimise", verified)
 
 
 @pytest.fixture(params=["cpu", "reference"])
 def provider(request):
     return request.param
+
+
+@pytest.fixture(params=list(host_targets()))
+def vector_width(request, monkeypatch):
+    """Forces each instruction set that this CPU can run."""
+    monkeypatch.setenv(FORCING_VARIABLE, request.param)
+
+
+@pytest.fixture(params=[*host_targets(), "avx512-shaped", "neon-shaped"])
+def tiling(request, monkeypatch):
+    """Also the lanes and tiles of other instruction sets, which LLVM fits to this CPU's registers."""
+    name, _, shaped = request.param.partition("-")
+    if not shaped:
+        monkeypatch.setenv(FORCING_VARIABLE, name)
+        return
+    widest = next(iter(host_targets().values()))
+    imitation = replace(widest, name=request.param, lanes=TARGETS[name].lanes, registers=TARGETS[name].registers)
+    monkeypatch.setitem(host_targets(), request.param, imitation)
+    monkeypatch.setenv(FORCING_VARIABLE, request.param)
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The IR of each module that is compiled from here on."""
+    native_machine()
+    texts, compile_object = [], jit.compile_object
+    monkeypatch.setattr(jit, "compile_object", lambda text, target: texts.append(text) or compile_object(text, target))
+    return texts

@@ -63,6 +63,13 @@ def pinned(file: str, specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence
 
 def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
     """The feed as a contiguous array. Arrays must have the declared dtype; Python's own numbers are converted."""
+    if (
+        type(fed) is np.ndarray
+        and fed.dtype is spec.dtype is not STRING
+        and (flags := fed.flags).c_contiguous
+        and flags.aligned
+    ):
+        return fed
     where = f"{file}: input {quoted(spec.name)}"
     try:
         array = np.asarray(fed)

@@ -90,9 +90,7 @@ class Model:
         names = self._declared if outputs is None else self._output_names(outputs)
         arrays, kinds = [], []
         for name, fed in by_name.items():
-            is_ready = type(fed) is np.ndarray and (flags := fed.flags).c_contiguous and flags.aligned
-            array = fed if is_ready and fed.dtype is self._spec(name).dtype and not fed.dtype.hasobject else None
-            array = as_array(self._file, self._spec(name), fed) if array is None else array
+            array = as_array(self._file, self._spec(name), fed)
             arrays.append(array)
             kinds.append((name, array.shape))
         key = (names, *kinds)

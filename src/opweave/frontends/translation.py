@@ -53,7 +53,7 @@ def translate(scope: Scope, operations: Iterable[Operation], wanted: Sequence[st
     try:
         for operation in operations:
             if not deferral.claims(operation):
-                scope.graph.origins = (operation.source, *outer_origins)
+                scope.graph.origins = (operation.source,)
                 _translate_operation(scope, operation, deferral)
     finally:
         scope.graph.origins = outer_origins

@@ -37,22 +37,32 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     columns = list(zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)))
     if any(len({size for size in column if isinstance(size, int)} - {1}) > 1 for column in columns):
-        listed = " and ".join(map(format_shape, shapes))
-        raise InvalidModelError(f"shapes {listed} do not broadcast: sizes on each axis must be equal or 1.")
+        raise InvalidModelError(_mismatch(len(shapes)).format(*map(format_shape, shapes)))
     return tuple(reduce(dims.broadcast, column) for column in columns)
 
 
-def stretchable(x: Value, shape: Shape) -> Value:
-    """`x` with the rank of `shape`, and each size either that of `shape` or a literal 1."""
+def stretchable(x: Value, shape: Shape, among: Sequence[Value]) -> Value:
+    """`x` with the rank of `shape`, and each size either that of `shape` or a literal 1.
+
+    If a run finds that it cannot be, the error shows the shapes of the operands that it is `among`.
+    """
     x = with_rank(x, len(shape))
     target = tuple(1 if size == 1 else wanted for size, wanted in zip(x.shape, shape))
-    return x if target == x.shape else apply(Broadcast(target), x)
+    if target == x.shape:
+        return x
+    for requirement in Broadcast(target).requirements(x.tensor):
+        x.graph.require(requirement.condition, _mismatch(len(among)), *(each.shape for each in among))
+    return apply(Broadcast(target), x)
+
+
+def _mismatch(count: int) -> str:
+    return f"shapes {' and '.join(['{}'] * count)} do not broadcast: sizes on each axis must be equal or 1."
 
 
 def align(values: Sequence[Value]) -> list[Value]:
     graph = graph_of(*values)
     shape = broadcast_shapes(*(value.shape for value in values))
-    return [stretchable(graph.adopt(value), shape) for value in values]
+    return [stretchable(graph.adopt(value), shape, values) for value in values]
 
 
 def elementwise(function: str, *operands: Operand) -> Value:

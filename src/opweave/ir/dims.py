@@ -355,9 +355,8 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return a
     if a == 1:
         return b
-    for first, second in ((a, b), (b, a)):
-        if isinstance(first, int):
-            return first
+    if isinstance(a, int) or isinstance(b, int):
+        return a if isinstance(a, int) else b
     for first, second in ((a, b), (b, a)):
         if is_capped(second, first) or _broadcast_parts(second) <= _broadcast_parts(first):
             return first

@@ -74,7 +74,7 @@ def sink_through_movement(op: Slice | Pad | Broadcast, x: Value, *rest: Value) -
     transpose = x.op
     if not isinstance(transpose, Transpose):
         return None
-    inner = replace(op, **{name: _before(transpose, by_axis) for name, by_axis in vars(op).items()})
+    inner = type(op)(*(_before(transpose, by_axis) for by_axis in vars(op).values()))
     return apply(transpose, apply(inner, x.operands[0], *rest))
 
 

@@ -49,7 +49,7 @@ def _plan(graph: Graph, placement: Placement) -> Plan:
 
     def provider_of(node: Node) -> str | None:
         decision = decisions[node]
-        return decision and decision.provider
+        return decision.provider if decision else None
 
     pieces: list[_Piece] = []
     for provider, run in itertools.groupby(nodes, provider_of):

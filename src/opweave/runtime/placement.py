@@ -35,7 +35,7 @@ class Placement:
 
     def place(self, node: Node) -> Decision | None:
         """None for a node that the runtime itself runs."""
-        refusals = []
+        refusals: list[str] = []
         for name in self.order[:1] if node.op.is_bookkeeping and node.op.subgraphs else self.order:
             load_provider(name)
             if isinstance(found := select_kernel(name, node), Kernel):

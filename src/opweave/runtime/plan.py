@@ -168,7 +168,8 @@ class RunDeferred:
     def _translate(
         self, operands: list[Any], needed: list[Array], facts: list[int]
     ) -> tuple[Plan, list[Type], list[Symbol]]:
-        types, symbols = list(self.operand_types), []
+        types = list(self.operand_types)
+        symbols: list[Symbol] = []
         for at, array in enumerate(operands):
             if isinstance(types[at], UnknownType):
                 sizes = [Symbol(f"size{len(symbols) + axis}") for axis in range(array.ndim)]

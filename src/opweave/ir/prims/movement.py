@@ -60,7 +60,7 @@ class Reshape(_Rearranges, Primitive):
         return [*sizes_are_valid(self.shape), Requirement(same_size, message, (x.shape, self.shape))]
 
     def reference(self, x: Array) -> Array:
-        return x.reshape(self.shape)  # type: ignore[arg-type]
+        return x.reshape(self.shape)
 
     def element(self, index: Index, x: Operand) -> Expr:
         return x[reshaped_index(index, self.shape, x.shape)]
@@ -156,7 +156,8 @@ class Pad(Primitive):
     def reference(self, x: Array, fill: Array) -> Array:
         shape: Any = [a + size + b for a, size, b in zip(self.before, x.shape, self.after)]
         result = np.full(shape, fill, x.dtype)
-        result[(*(slice(a, a + size) for a, size in zip(self.before, x.shape)), ...)] = x
+        middle: Any = (*(slice(a, a + size) for a, size in zip(self.before, x.shape)), ...)
+        result[middle] = x
         return result
 
     def element(self, index: Index, x: Operand, fill: Operand) -> Expr:

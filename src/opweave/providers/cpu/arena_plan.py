@@ -36,16 +36,13 @@ def plan_arena(steps: Sequence[Step], results: Sequence[Temporary]) -> ArenaPlan
         size = typical(buffer.size)
         # The most recently freed slot is still in cache. One far too large is better kept for a large buffer.
         fitting = [slot for slot in reversed(free) if size <= sizes[slot] <= 16 * max(size, 4096)]
-        slot = (
-            fitting[0]
-            if fitting
-            else max((each for each in free if sizes[each] < size), key=sizes.__getitem__, default=None)
-        )  # type: ignore[assignment]
-        if slot is None:
+        smaller = [slot for slot in free if sizes[slot] < size]
+        if fitting or smaller:
+            slot = fitting[0] if fitting else max(smaller, key=sizes.__getitem__)
+            free.remove(slot)
+        else:
             slot = len(sizes)
             sizes.append(size)
-        else:
-            free.remove(slot)
         plan.slots[buffer], sizes[slot] = slot, max(sizes[slot], size)
     plan.count = len(sizes)
     return plan

@@ -18,9 +18,9 @@ from opweave.ir.types import TensorType
 from opweave.providers.cpu import jit, tape
 from opweave.providers.cpu.arena_plan import plan_arena
 from opweave.providers.cpu.codegen.builder import Module
-from opweave.providers.cpu.machine.memory import aligned, allocate_lasting
 from opweave.providers.cpu.machine.program import FAULT_WORDS, Fault, Op, Program, Result
 from opweave.providers.cpu.tape import Buffer, Fed, Step, Temporary, Weights
+from opweave.providers.memory import aligned, allocate_lasting
 
 _THREADS_REGISTER, _RESERVED_REGISTERS = 3, 5  # See the instruction loop.
 _DATA_POINTER_OFFSET = object.__basicsize__  # In NumPy's C interface, an array's address follows the object header.

@@ -20,7 +20,7 @@ if hasattr(os, "register_at_fork"):
 
 
 @functools.cache
-def _target_machine(target: Target) -> Any:
+def target_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     placement = {} if "windows" in target.triple else {"reloc": "pic", "codemodel": "small"}
@@ -29,13 +29,13 @@ def _target_machine(target: Target) -> Any:
 
 @functools.cache
 def _pass_builder(target: Target) -> Any:
-    return llvm.create_pass_builder(_target_machine(target), llvm.create_pipeline_tuning_options(speed_level=0))
+    return llvm.create_pass_builder(target_machine(target), llvm.create_pipeline_tuning_options(speed_level=0))
 
 
 def compile_object(text: str, target: Target) -> bytes:
     """The IR is already vectorised and unrolled, so of LLVM's middle end only the lifting of variables runs."""
     with _lock:
-        machine = _target_machine(target)
+        machine = target_machine(target)
         context = llvm.create_context()
         with llvm.parse_assembly(text, context) as module:
             module.triple, module.data_layout = target.triple, str(machine.target_data)

@@ -24,8 +24,8 @@ from opweave.providers.cpu import tape
 from opweave.providers.cpu.codegen.builder import Module
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.codegen.nests import write_nest
-from opweave.providers.cpu.machine.memory import ALIGNMENT
 from opweave.providers.cpu.tape import Buffer, Step, Temporary, Weights
+from opweave.providers.memory import ALIGNMENT
 from opweave.providers.registry import Kernel, select_kernel
 
 

@@ -64,6 +64,9 @@ def _execute(step: Instruction, operands: Sequence[Array], bindings: Bindings) -
     if isinstance(step.op, BindDims):
         bindings.update(zip(step.op.symbols, step.op.values(*operands)))
         return ()
+    for result in () if step.op.binds else resolve(step.types, bindings):
+        if result.size * result.dtype.itemsize >= 2**63:  # NumPy would raise a ValueError.
+            raise MemoryError(f"{result} would have more than 2**63 bytes.")
     results = run_reference(resolve(step.op, bindings), operands)
     if step.op.binds:
         bind_sizes(step.op.binds, step.types, results, bindings)

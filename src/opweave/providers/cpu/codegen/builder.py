@@ -86,7 +86,7 @@ class Reg:
         target = self.type.of(element)
         return self if target == self.type else self.function.emit(target, f"{instruction} {self} to {target}")
 
-    def at(self, offset: Reg | int, element: Type = F32) -> Reg:
+    def at(self, offset: Number, element: Type = F32) -> Reg:
         """For a pointer: the address `offset` elements on, or a vector of them."""
         if isinstance(offset, int) and offset == 0:
             return self
@@ -97,7 +97,7 @@ class Reg:
 Number: TypeAlias = Reg | int | float
 
 
-class Variable:
+class Local:
     """A mutable local. LLVM lifts it into registers."""
 
     def __init__(self, function: Function, initial: Reg) -> None:
@@ -173,8 +173,8 @@ class Function:
         with self.at_entry():
             return self.emit(PTR, f"alloca {value_type}" + (f", i32 {count}, align 64" if count > 1 else ""))
 
-    def variable(self, initial: Number, value_type: Type = I64) -> Variable:
-        return Variable(self, initial if isinstance(initial, Reg) else self.constant(initial, value_type))
+    def variable(self, initial: Number, value_type: Type = I64) -> Local:
+        return Local(self, initial if isinstance(initial, Reg) else self.constant(initial, value_type))
 
     def constant(self, number: Any, value_type: Type) -> Reg:
         if value_type.is_float:

@@ -9,7 +9,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.expr import Fold, stride_along, walk
 from opweave.loops.nest import Nest, is_costly, offsets_in, operation_count, schedule
-from opweave.providers.cpu.codegen.builder import Number, Reg
+from opweave.providers.cpu.codegen.builder import I64, Local, Number, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter, zeros
 
 CHUNK = 2048  # Elements of a long row that make one unit of work.
@@ -20,7 +20,8 @@ def each_unit(emitter: Emitter, extents: Sequence[Dim], begin: Number, end: Numb
     """Loop over a flat range of a multi-dimensional one. Counting like an odometer saves a division for each unit."""
     f = emitter.f
     sizes = [emitter.index(extent) for extent in extents]
-    rest, digits = f.unify(begin)[0], []
+    rest = f.coerce(begin, I64)
+    digits: list[Local] = []
     for at, size in enumerate(reversed(sizes)):
         is_last = at == len(sizes) - 1
         digits.insert(0, f.variable(rest if is_last else rest % size))
@@ -54,7 +55,7 @@ def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
 
     with each_unit(emitter, extents, *span) as digits, ExitStack() as scopes:
         bindings = dict(zip((loop.variable for loop in plan.outer), digits))
-        scopes.enter_context(emitter.scope(bindings | zeros(*plan.outer, *plan.inner)))  # type: ignore[operator]
+        scopes.enter_context(emitter.scope(bindings | zeros(*plan.outer, *plan.inner)))
         if row is None:
             store()
         else:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Symbol, Variable
-from opweave.ir.dtypes import FLOAT32
-from opweave.ir.expr import Load
 from opweave.ir.graph import Node
 from opweave.ir.prims.contraction import Conv
 from opweave.loops.fusion import Access
-from opweave.providers.cpu.codegen.builder import F32, PTR, Reg, Type
+from opweave.providers.cpu.codegen.builder import PTR, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels.general import cpu_kernel
 from opweave.providers.cpu.kernels.products import ONLY_FLOAT32, zero_row

@@ -35,7 +35,7 @@ def cpu_kernel(
     """`reads` says how each operand is read; its last entry covers all further ones."""
 
     def role(node: Node) -> Role:
-        return Role([*reads, *reads[-1:] * len(node.inputs)], takes_epilogue)
+        return Role([reads[min(at, len(reads) - 1)] for at in range(len(node.inputs))], takes_epilogue)
 
     def decorate(lower: Lower) -> Lower:
         kernel("cpu", primitive, dtypes=dtypes, constraint=constraint)(Lowerer(lower, role))

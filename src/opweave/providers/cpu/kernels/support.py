@@ -15,7 +15,7 @@ from opweave.providers.cpu.codegen.builder import I8, I64, Number, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.codegen.numbers import memory_type
 from opweave.providers.cpu.lowering import Lowering
-from opweave.providers.cpu.machine.memory import ALIGNMENT
+from opweave.providers.memory import ALIGNMENT
 
 MAX_UNROLLED_COST = 8  # A dearer epilogue is written once, in a loop, to keep compilation quick.
 SECOND_LEVEL_BYTES = 512 << 10  # The least that CPUs of the last years have for each core.
@@ -93,8 +93,8 @@ class Epilogue:
             spill = f.stack(sums[0].type, len(sums))
             for at, total in enumerate(sums):
                 f.store(total, spill.at(at * total.type.lanes))
-            with f.loop(0, len(sums) if end is None else f.minimum(end - first, len(sums))) as at:
-                self._store_vector(emitter, f.load(sums[0].type, spill.at(at * sums[0].type.lanes)), row, first + at)
+            with f.loop(0, len(sums) if end is None else f.minimum(end - first, len(sums))) as nth:
+                self._store_vector(emitter, f.load(sums[0].type, spill.at(nth * sums[0].type.lanes)), row, first + nth)
             return
         for at, total in enumerate(sums):
             with nullcontext() if end is None or at == 0 else f.when(first + at < end):

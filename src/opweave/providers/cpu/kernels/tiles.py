@@ -105,7 +105,7 @@ def prefetch_step(f: Function, tile: Tile, passes: Number) -> Reg:
 
 
 def prefetched_bytes(tile: Tile, step: Reg, depth: Number) -> Reg:
-    return step * (depth * tile.prefetches // UNROLL)  # type: ignore[operator]
+    return step * (depth * tile.prefetches // UNROLL)
 
 
 def _micro_kernel(module: Module, tile: Tile, rows: int) -> str:

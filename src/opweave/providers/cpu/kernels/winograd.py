@@ -248,10 +248,10 @@ def _both_ways(
         results = transform([f.load(vector, source(across + down * side)) for down in range(side)])
         for down, result in enumerate(results):
             f.store(result, between.at((across + down * side) * vector.lanes))
-    with f.loop(0, len(results)) as down:
-        line = [f.load(vector, between.at((down * side + across) * vector.lanes)) for across in range(side)]
-        for across, result in enumerate(transform(line)):
-            f.store(result, target(down * len(results) + across))
+    with f.loop(0, len(results)) as row:
+        line = [f.load(vector, between.at((row * side + at) * vector.lanes)) for at in range(side)]
+        for at, result in enumerate(transform(line)):
+            f.store(result, target(row * len(results) + at))
 
 
 def _input_transform(module: Module, form: Form) -> str:

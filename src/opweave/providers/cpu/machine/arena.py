@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opweave.ir.dtypes import Array
-from opweave.providers.cpu.machine.memory import aligned, allocate, allocate_lasting
 from opweave.providers.cpu.machine.program import Result
+from opweave.providers.memory import aligned, allocate, allocate_lasting
 
 HAND_OVER_BYTES = 128 << 10  # A larger result keeps its memory, rather than being copied out.
 
@@ -20,7 +20,7 @@ class Arena:
 
     def __init__(self, registers: Array, slots: Sequence[int]) -> None:
         self._array = registers.copy()
-        self.registers = memoryview(self._array).cast("B").cast("q")
+        self.registers = self._array.data.cast("B").cast("q")
         self.address: int = self._array.ctypes.data
         self.has_grown = False
         self._slots = slots

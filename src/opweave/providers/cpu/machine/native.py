@@ -35,11 +35,11 @@ SPINS_PER_YIELD = 256
 
 
 def _word(base: Reg, at: Number) -> Reg:
-    return base.function.load(I64, base.at(at, I64))  # type: ignore[arg-type]
+    return base.function.load(I64, base.at(at, I64))
 
 
 def _set_word(base: Reg, at: Number, value: Number) -> None:
-    base.function.store(base.function.coerce(value, I64), base.at(at, I64))  # type: ignore[arg-type]
+    base.function.store(base.function.coerce(value, I64), base.at(at, I64))
 
 
 def _acquire(address: Reg) -> Reg:

@@ -7,7 +7,7 @@ import os
 import threading
 
 from opweave.providers.cpu.machine import native
-from opweave.providers.cpu.machine.memory import allocate
+from opweave.providers.memory import allocate
 from opweave.providers.registry import MAX_THREADS
 
 

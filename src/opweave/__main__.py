@@ -1,0 +1,3 @@
+from opweave.cli import main
+
+main()

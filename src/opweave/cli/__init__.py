@@ -1,0 +1,27 @@
+"""The `opweave` command."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from opweave.cli.bench import bench
+from opweave.cli.run import run
+from opweave.errors import OpweaveError
+
+app = typer.Typer(
+    help="Run ONNX models on kernels compiled for this CPU.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(run)
+app.command()(bench)
+
+
+def main() -> None:
+    try:
+        app()
+    except OpweaveError as error:
+        sys.exit(f"{type(error).__name__}: {error}")

@@ -1,0 +1,168 @@
+"""Branches, loops, and the escape hatch for what only a run can tell."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from onnx.helper import make_node
+from oracle import assert_matches_onnxruntime, declare, ints, make_graph, make_model, normal
+
+import opweave
+from opweave.providers.cpu.machine.program import Op
+
+
+def branch(nodes, constants=None):
+    return make_graph(nodes, [], [declare(nodes[-1].output[0], "f", None)], constants)
+
+
+def loop(nodes, carried, results, constants=None, condition="go"):
+    inputs = [declare("i", "i8", []), declare("go", "?", []), *(declare(name, "f", None) for name in carried)]
+    outputs = [declare("again", "?", []), *(declare(name, "f", None) for name in results)]
+    return make_graph([*nodes, make_node("Identity", [condition], ["again"])], inputs, outputs, constants)
+
+
+def runs(**columns):
+    return [dict(zip(columns, map(np.asarray, row))) for row in zip(*columns.values())]
+
+
+def test_branches_of_different_sizes(provider):
+    doubled, negated = make_node("Concat", ["x", "x"], ["a"], axis=0), make_node("Neg", ["x"], ["b"])
+    nodes = [
+        make_node("If", ["c"], ["chosen"], then_branch=branch([doubled]), else_branch=branch([negated])),
+        make_node("Softmax", ["chosen"], ["y"], axis=0),
+    ]
+    model = make_model(nodes, [declare("c", "?", []), declare("x", "f", ["n", 3])], ["y"])
+    assert_matches_onnxruntime(model, *runs(c=[True, False], x=[normal(2, 3), normal(5, 3)]), provider=provider)
+
+
+def test_branches_of_different_rank_chosen_by_a_size(provider, compilations):
+    squeezed, kept = make_node("Squeeze", ["x", "one"], ["a"]), make_node("Identity", ["x"], ["b"])
+    nodes = [
+        make_node("Shape", ["x"], ["length"], start=1),
+        make_node("Equal", ["length", "one"], ["is_one"]),
+        make_node("If", ["is_one"], ["chosen"], then_branch=branch([squeezed]), else_branch=branch([kept])),
+        make_node("Softmax", ["chosen"], ["y"]),
+    ]
+    model = make_model(nodes, [declare("x", "f", ["n", "m"])], ["y"], {"one": ints(1)})
+    feeds = runs(x=[normal(2, 1), normal(2, 3), normal(7, 1), normal(4, 9)])
+    assert_matches_onnxruntime(model, *feeds, provider=provider)
+    assert len(compilations) == (2 if provider == "cpu" else 0)
+
+
+def test_axes_that_are_fed_are_deferred_and_explained(provider):
+    nodes = [make_node("ReduceSum", ["x", "axes"], ["sum"], keepdims=0), make_node("Exp", ["sum"], ["y"])]
+    model = make_model(nodes, [declare("x", "f", [2, 3, 4]), declare("axes", "i8", [None])], ["y"])
+    feeds = runs(x=[normal(2, 3, 4)] * 3, axes=[[0], [-1, 1], [0]])
+    assert_matches_onnxruntime(model, *feeds, provider=provider)
+    assert [node.reason for node in opweave.load(model).explain().nodes] == [
+        'deferred until a run gives the value of "axes"'
+    ] * 2
+    with pytest.raises(opweave.InvalidInputError, match="axis is 5, but the tensor has 3 axes"):
+        opweave.load(model).run({"x": normal(2, 3, 4), "axes": ints(5)})
+
+
+def test_an_input_of_unknown_rank(provider):
+    model = make_model([make_node("Transpose", ["x"], ["y"])], [declare("x", "f", None)], ["y"])
+    assert_matches_onnxruntime(model, *runs(x=[normal(3), normal(2, 3, 4), normal(5, 1, 2)]), provider=provider)
+
+
+def test_fed_sizes_compile_nothing(compilations):
+    nodes = [make_node("Reshape", ["x", "shape"], ["r"]), make_node("Slice", ["r", "start", "end"], ["y"])]
+    inputs = [declare("x", "f", ["n"]), declare("shape", "i8", [2]), declare("start", "i8", [1])]
+    model = make_model(nodes, [*inputs, declare("end", "i8", [1])], ["y"])
+    feeds = runs(x=[normal(12), normal(30)], shape=[[4, 3], [-1, 2]], start=[[1], [-4]], end=[[3], [2**63 - 1]])
+    assert_matches_onnxruntime(model, *feeds)
+    assert len(compilations) == 1
+
+
+def test_a_loop_whose_values_grow_swap_and_are_stacked(provider):
+    body = loop(
+        [
+            make_node("Concat", ["grown", "a"], ["longer"], axis=0),
+            make_node("Add", ["a", "b"], ["sum"]),
+            make_node("Identity", ["b"], ["old_b"]),
+            make_node("ReduceSum", ["longer"], ["total"], keepdims=0),
+            make_node("Less", ["total", "most"], ["is_small"]),
+        ],
+        carried=["grown", "a", "b"],
+        results=["longer", "old_b", "sum", "total"],
+        constants={"most": np.float32(500)},
+        condition="is_small",
+    )
+    node = make_node("Loop", ["n", "true", "x", "x", "x"], ["grown_out", "a_out", "b_out", "totals"], body=body)
+    inputs = [declare("n", "i8", []), declare("x", "f", ["k"])]
+    model = make_model([node], inputs, list(node.output), {"true": True})
+    feeds = runs(n=[3, 1000, 1], x=[np.float32([1, 2]), np.float32([1]), normal(40)])
+    assert_matches_onnxruntime(model, *feeds, provider=provider)
+
+
+def test_a_loop_with_a_fallback_inside_runs_on_the_host():
+    nodes = [
+        make_node("Cast", ["a"], ["tiny"], to=TensorProto.FLOAT8E4M3FN),
+        make_node("Cast", ["tiny"], ["rounded"], to=TensorProto.FLOAT),
+        make_node("Add", ["rounded", "x"], ["next"]),
+    ]
+    node = make_node("Loop", ["n", "", "x"], ["y", "rows"], body=loop(nodes, ["a"], ["next", "rounded"]))
+    model = make_model([node], [declare("n", "i8", []), declare("x", "f", [3])], ["y", "rows"])
+    with pytest.warns(RuntimeWarning, match="2 nodes cannot run on cpu"):
+        assert_matches_onnxruntime(model, *runs(n=[4], x=[normal(3)]), strict=False)
+
+
+def row_filling_model():
+    """Each row is the one before it plus 1."""
+    nodes = [
+        make_node("Gather", ["table", "i"], ["row"]),
+        make_node("Add", ["row", "one"], ["next_row"]),
+        make_node("Add", ["i", "step"], ["place"]),
+        make_node("ScatterND", ["table", "place", "next_row"], ["filled"]),
+    ]
+    body = loop(nodes, ["table"], ["filled", "row"], {"one": np.float32(1), "step": ints(1)})
+    node = make_node("Loop", ["n", "", "empty"], ["y", "rows"], body=body)
+    return make_model([node], [declare("n", "i8", []), declare("empty", "f", ["length", 8])], ["y", "rows"])
+
+
+def test_filling_a_tensor_row_by_row_never_copies_it_in_the_loop():
+    model, empty = opweave.load(row_filling_model(), strict=True), np.zeros((5001, 8), np.float32)
+    filled, rows = model.run({"n": np.array(5000), "empty": empty}).values()
+    np.testing.assert_array_equal(filled, np.arange(5001).repeat(8).reshape(-1, 8))
+    np.testing.assert_array_equal(rows, filled[:-1])
+    assert not empty.any()
+
+    [step] = next(iter(model._entries.values())).plan.steps
+    program = step.action.executable.program
+    instructions = program.code[: len(program.code) // 4 * 4].reshape(-1, 4).tolist()
+    end = next(at for at, instruction in enumerate(instructions) if instruction[0] == Op.JUMP_BACK)
+    copied = [program.registers[c] for op, _, _, c in instructions[instructions[end][2] // 4 : end] if op == Op.COPY]
+    # A size that depends on the length would be computed in the run, and so start as 0.
+    assert copied and all(0 < size <= 8 * 4 for size in copied)
+
+
+def test_nested_loops_and_branches(provider):
+    inner = loop([make_node("Mul", ["b", "half"], ["halved"])], ["b"], ["halved"], {"half": np.float32(0.5)})
+    for value in (*inner.input, *inner.output):
+        value.name = {"i": "j", "go": "on", "again": "more"}.get(value.name, value.name)
+    inner.node[-1].input[0], inner.node[-1].output[0] = "on", "more"
+    shrink = branch([make_node("Loop", ["i", "", "a"], ["shrunk"], body=inner)])
+    nodes = [
+        make_node("ReduceMax", ["a"], ["peak"], keepdims=0),
+        make_node("Greater", ["peak", "most"], ["is_large"]),
+        make_node(
+            "If",
+            ["is_large"],
+            ["next"],
+            then_branch=shrink,
+            else_branch=branch([make_node("Add", ["a", "x"], ["sum"])]),
+        ),
+    ]
+    node = make_node("Loop", ["n", "", "x"], ["y"], body=loop(nodes, ["a"], ["next"], {"most": np.float32(3)}))
+    model = make_model([node], [declare("n", "i8", []), declare("x", "f", ["k"])], ["y"])
+    assert_matches_onnxruntime(model, *runs(n=[0, 9], x=[normal(4), normal(21)]), provider=provider)
+
+
+def test_scan_backwards_along_another_axis(provider):
+    nodes = [make_node("Add", ["total", "item"], ["sum"]), make_node("Neg", ["sum"], ["row"])]
+    typed = [declare(name, "f", [2]) for name in ("total", "item", "sum", "row")]
+    settings = {"scan_input_axes": [1], "scan_input_directions": [1], "scan_output_axes": [1]}
+    body = make_graph(nodes, typed[:2], typed[2:])
+    node = make_node("Scan", ["start", "x"], ["y", "rows"], body=body, num_scan_inputs=1, **settings)
+    model = make_model([node], [declare("x", "f", [2, "n"])], ["y", "rows"], {"start": normal(2)})
+    assert_matches_onnxruntime(model, *runs(x=[normal(2, 1), normal(2, 600)]), provider=provider)

@@ -1,0 +1,119 @@
+"""The tuned kernels, at sizes that leave partial tiles, blocks and vectors."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.special
+from networks import encoder_feeds, encoder_layer, residual_network
+from onnx import TensorProto
+from onnx.helper import make_node
+from oracle import Case, Stored, assert_matches_onnxruntime, declare, make_model, normal
+
+import opweave
+
+
+def conv(name, image, weights, **attributes):
+    return Case(name, "Conv", [normal(*image), Stored(normal(*weights)), Stored(normal(weights[0]))], attributes)
+
+
+CASES = [
+    Case("one_row", "MatMul", [normal(1, 300), Stored(normal(300, 77))]),
+    Case("several_blocks", "MatMul", [normal(2, 131, 701), Stored(normal(701, 203))]),
+    Case("packed_in_the_run", "MatMul", [normal(2, 1, 13, 21), normal(3, 21, 35)]),
+    Case("no_depth", "MatMul", [normal(5, 0), normal(0, 9)]),
+    conv("stem", (1, 3, 37, 41), (20, 3, 7, 7), pads=[3] * 4, strides=[2, 2]),
+    conv("dilated", (2, 9, 12, 11), (17, 9, 3, 2), pads=[2, 0, 1, 3], dilations=[2, 3]),
+    conv("grouped", (1, 24, 9, 9), (15, 8, 3, 3), pads=[1] * 4, group=3),
+    conv("winograd_large_patches", (2, 32, 29, 27), (40, 32, 3, 3), pads=[1] * 4),
+    conv("winograd_uneven_pads", (1, 48, 18, 23), (64, 48, 3, 3), pads=[0, 2, 1, 0]),
+    conv("winograd_small_patches", (1, 128, 6, 6), (130, 128, 3, 3), pads=[1] * 4),
+    conv("depthwise", (2, 19, 11, 21), (19, 1, 3, 3), pads=[1] * 4, group=19),
+    conv("depthwise_strided", (1, 32, 15, 14), (32, 1, 5, 5), pads=[1, 2, 2, 2], strides=[2, 2], group=32),
+    conv("depthwise_dilated", (1, 8, 15, 14), (8, 1, 3, 7), pads=[6] * 4, dilations=[2, 2], group=8),
+    Case("one_query", "Attention", [normal(1, 2, 1, 16), normal(1, 2, 45, 16), normal(1, 2, 45, 24)], opset=23),
+    Case("blocks", "Attention", [normal(2, 2, 53, 13), normal(2, 2, 70, 13), normal(2, 2, 70, 9)], opset=23),
+    Case("long_rows", "Softmax", [normal(3, 5001)]),
+    Case("long_rows", "LayerNormalization", [normal(5, 1003) + 30, Stored(normal(1003))]),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_kernel(case, tiling):
+    case.check("cpu")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_networks(threads, tiling):
+    images = [{"image": normal(1, 3, 61, 47)}, {"image": normal(3, 3, 20, 64)}]
+    assert_matches_onnxruntime(residual_network(), *images, threads=threads)
+    texts = [encoder_feeds(1, 1), encoder_feeds(3, 37), encoder_feeds(2, 150)]
+    assert_matches_onnxruntime(encoder_layer(), *texts, threads=threads)
+
+
+def kernel_kinds(texts):
+    names = re.findall(r"^define void @([a-z_]+)\d+\(", "\n".join(texts), re.MULTILINE)
+    return sorted(name for name in names if name != "tile" and "_" not in name)
+
+
+def test_networks_reach_the_tuned_kernels_with_their_neighbours_fused(compilations):
+    opweave.load(residual_network())
+    # The loops pad the image, pool, and take the mean.
+    assert kernel_kinds(compilations) == ["depthwise", "loop", "loop", "loop", "product", "product", "winograd"]
+    compilations.clear()
+    opweave.load(encoder_layer())
+    # The three projections share their code. The loops look up, add the residual, and normalise.
+    assert kernel_kinds(compilations) == ["attention", "loop", "loop", "loop", "product"]
+
+
+def run_node(op, x, **attributes):
+    model = make_model([make_node(op, ["x"], ["y"], **attributes)], [declare("x", x.dtype, ["n"])], ["y"])
+    return opweave.load(model, strict=True).run([x])["y"]
+
+
+@pytest.mark.parametrize(
+    ("op", "exact", "last_places"),
+    [("Exp", np.exp, 2), ("Log", np.log, 3), ("Erf", scipy.special.erf, 6), ("Tanh", np.tanh, 6)],
+)
+def test_vector_functions_over_all_magnitudes(op, exact, last_places, vector_width):
+    patterns = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
+    x = np.concatenate([patterns, np.float32([0, -0.0, 1, np.inf, -np.inf, np.nan])])
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype(np.float64))
+        rounded, got = expected.astype(np.float32), run_node(op, x)
+    finite = np.isfinite(rounded)
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert (np.abs(got[finite] - expected[finite]) <= last_places * np.spacing(np.abs(rounded[finite]))).all()
+
+
+@pytest.mark.parametrize("op", ["Erf", "Tanh"])
+def test_saturating_functions_reach_one(op, vector_width):
+    assert run_node(op, np.float32([-1e4, -10, 10, 1e4])).tolist() == [-1, -1, 1, 1]
+
+
+@pytest.mark.parametrize(("dtype", "code"), [(np.float16, "FLOAT16"), (ml_dtypes.bfloat16, "BFLOAT16")])
+def test_half_floats_convert_exactly(dtype, code, vector_width):
+    every_half = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        wide = every_half.astype(np.float32)
+        np.testing.assert_array_equal(run_node("Cast", every_half, to=TensorProto.FLOAT), wide)
+        ties = wide[:-1] / 2 + wide[1:] / 2
+        x = np.concatenate([ties, np.nextafter(ties, np.float32(0)), wide * 1.5, np.float32([65520, 1e30])])
+        got = run_node("Cast", x, to=getattr(TensorProto, code))
+        np.testing.assert_array_equal(got.astype(np.float32), x.astype(dtype).astype(np.float32))
+
+
+def test_rows_that_are_wholly_masked_give_zeros_when_the_exporter_guards_them(provider):
+    nodes = [
+        make_node("MatMul", ["q", "k"], ["products"]),
+        make_node("Add", ["products", "mask"], ["scores"]),
+        make_node("Softmax", ["scores"], ["weights"]),
+        make_node("IsNaN", ["weights"], ["is_nan"]),
+        make_node("Where", ["is_nan", "zero", "weights"], ["guarded"]),
+        make_node("MatMul", ["guarded", "v"], ["y"]),
+    ]
+    feeds = {"q": normal(4, 8), "k": normal(8, 5), "v": normal(5, 3), "mask": np.zeros((4, 5), np.float32)}
+    feeds["mask"][1], feeds["mask"][2, :3] = -np.inf, -np.inf
+    inputs = [declare(name, "f", array.shape) for name, array in feeds.items()]
+    assert_matches_onnxruntime(make_model(nodes, inputs, ["y"], {"zero": np.float32(0)}), feeds, provider=provider)

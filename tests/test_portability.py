@@ -1,0 +1,58 @@
+"""Code for other systems cannot be run here, but it must compile and call nothing that may be missing there."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from llvmlite import binding as llvm
+from networks import encoder_layer, residual_network
+from onnx import TensorProto
+from onnx.helper import make_node
+from oracle import declare, make_model
+
+import opweave
+from opweave.providers import cpu
+from opweave.providers.cpu import jit
+from opweave.providers.cpu.codegen.arithmetic import C_LIBRARY
+from opweave.providers.cpu.machine.native import machine_module
+from opweave.providers.cpu.target import TARGETS
+
+ALLOWED = {"memcpy", *C_LIBRARY.values(), *(f"{name}f" for name in C_LIBRARY.values())}
+SYSTEMS = [
+    ("avx512", "x86_64-unknown-linux-gnu"),
+    ("avx2", "x86_64-pc-windows-msvc"),
+    ("sse4", "x86_64-apple-darwin"),
+    ("neon", "aarch64-unknown-linux-gnu"),
+    ("neon", "arm64-apple-darwin"),
+]
+
+
+def conversions():
+    """What LLVM would most like to hand to helper functions."""
+    targets = ["FLOAT16", "BFLOAT16", "UINT64", "INT8", "FLOAT"]
+    nodes = [make_node("Cast", ["x"], [name], to=getattr(TensorProto, name)) for name in targets]
+    nodes += [make_node(op, [name], [op + name]) for op in ("Round", "Floor", "Sin") for name in ("x", "FLOAT16")]
+    nodes += [make_node("Div", ["UINT64", "UINT64"], ["quotient"])]
+    return make_model(nodes, [declare("x", np.float64, ["n"])], [node.output[0] for node in nodes])
+
+
+def called_symbols(text, target):
+    with llvm.parse_assembly(text) as module:
+        module.triple = target.triple
+        assembly = jit.target_machine(target).emit_assembly(module)
+    defined = set(re.findall(r"^(\w+):", assembly, re.MULTILINE))
+    called = set(re.findall(r"^\s+(?:callq|bl)\s+(\w+)|movabsq\s+\$([a-zA-Z_]\w*),", assembly, re.MULTILINE))
+    names = {name for pair in called for name in pair if name} - defined
+    return {name.removeprefix("_") for name in names} if "darwin" in target.triple else names
+
+
+@pytest.mark.parametrize(("name", "triple"), SYSTEMS)
+def test_code_calls_only_the_c_library(name, triple, compilations, monkeypatch):
+    target = replace(TARGETS[name], triple=triple)
+    monkeypatch.setattr(cpu, "compile_region", lambda region, exports: cpu.compile_program(region, exports, target))
+    for model in (residual_network(), encoder_layer(), conversions()):
+        opweave.load(model, strict=True)
+    texts = [*compilations, machine_module(target)[0].text()]
+    called = set().union(*(called_symbols(text, target) for text in texts))
+    assert {"memcpy", "sin"} <= called <= ALLOWED
