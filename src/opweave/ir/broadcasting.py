@@ -41,17 +41,17 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(reduce(dims.broadcast, column) for column in columns)
 
 
-def stretchable(x: Value, shape: Shape, among: Sequence[Value]) -> Value:
+def stretchable(x: Value, shape: Shape, among: Sequence[Shape]) -> Value:
     """`x` with the rank of `shape`, and each size either that of `shape` or a literal 1.
 
-    If a run finds that it cannot be, the error shows the shapes of the operands that it is `among`.
+    If a run finds that it cannot be, the error shows the shapes `among`.
     """
     x = with_rank(x, len(shape))
     target = tuple(1 if size == 1 else wanted for size, wanted in zip(x.shape, shape))
     if target == x.shape:
         return x
     for requirement in Broadcast(target).requirements(x.tensor):
-        x.graph.require(requirement.condition, _mismatch(len(among)), *(each.shape for each in among))
+        x.graph.require(requirement.condition, _mismatch(len(among)), *among)
     return apply(Broadcast(target), x)
 
 
@@ -61,8 +61,9 @@ def _mismatch(count: int) -> str:
 
 def align(values: Sequence[Value]) -> list[Value]:
     graph = graph_of(*values)
-    shape = broadcast_shapes(*(value.shape for value in values))
-    return [stretchable(graph.adopt(value), shape, values) for value in values]
+    shapes = [value.shape for value in values]
+    shape = broadcast_shapes(*shapes)
+    return [stretchable(graph.adopt(value), shape, shapes) for value in values]
 
 
 def elementwise(function: str, *operands: Operand) -> Value:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from opweave.ir.graph import Graph, Node, Value
 from opweave.ir.prims.contraction import Conv, MatMul, Pool
 from opweave.ir.prims.control import Composite
-from opweave.ir.prims.elementwise import POINTWISE
+from opweave.ir.prims.elementwise import POINTWISE, Cast
 from opweave.ir.prims.indexing import Gather, Scatter
 from opweave.ir.prims.leaves import FromDims, Iota
 from opweave.ir.prims.movement import Broadcast, Pad, Reshape, Slice, Transpose, matching_runs
@@ -105,7 +105,8 @@ def plan_fusion(graph: Graph, role_of: Callable[[Node], Role | None]) -> Fusion:
 def _can_inline(node: Node, readings: set[_Reading]) -> bool:
     if not readings or any(reading.depth >= MAX_FUSED_NODES // 2 for reading in readings):
         return False
-    if node.op.is_view or isinstance(node.op, Iota | FromDims):
+    is_size = isinstance(node.op, Cast) and isinstance(node.inputs[0].op, FromDims)
+    if node.op.is_view or isinstance(node.op, Iota | FromDims) or is_size:
         return True
     reading = next(iter(readings))
     if len(readings) > 1 or not reading.is_once or reading.kernel.size >= MAX_FUSED_NODES:

@@ -20,7 +20,7 @@ def matmul(a: Value, b: Value) -> Value:
     if a.rank == 1:
         return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return apply(MatMul(), *(stretchable(x, batch + x.shape[-2:], (a, b)) for x in (a, b)))
+    return apply(MatMul(), *(stretchable(x, batch + x.shape[-2:], [a.shape, b.shape]) for x in (a, b)))
 
 
 def matrix_transpose(x: Value) -> Value:

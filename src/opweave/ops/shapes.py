@@ -233,7 +233,7 @@ def stretch_to(x: Value, shape: Sequence[Dim]) -> Value:
     """`x` as an operand that broadcasts to `shape` and cannot enlarge it. Sizes of 1 are not spread out."""
     if x.rank > len(shape):
         raise InvalidModelError(f"{x.type} does not broadcast to {format_shape(tuple(shape))}: it has more axes.")
-    return stretchable(x, tuple(shape))
+    return stretchable(x, tuple(shape), [x.shape, tuple(shape)])
 
 
 def _repeat(x: Value, axis: int, count: Dim, copies_axis: int) -> Value:

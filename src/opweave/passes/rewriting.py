@@ -69,7 +69,8 @@ class RewritingGraph(Graph):
             value, depth = pending.pop(0)
             if value not in kept and value.producer and not isinstance(value.op, Constant) and depth < 8:
                 kept.add(value)
-                origins.update(dict.fromkeys(value.producer.origins))
+                # A transpose that moves through a whole network must not take every node's name with it.
+                origins.update(dict.fromkeys(() if value.producer.op.is_view else value.producer.origins))
                 pending += [(operand, depth + 1) for operand in value.operands]
                 for operand in value.operands:
                     self.uses[operand] = max(self.uses[operand], self.uses[value])

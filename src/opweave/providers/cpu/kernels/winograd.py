@@ -26,6 +26,7 @@ from opweave.providers.cpu.kernels.general import cpu_kernel
 from opweave.providers.cpu.kernels.products import ONLY_FLOAT32, zero_row
 from opweave.providers.cpu.kernels.support import SECOND_LEVEL_BYTES, Epilogue, Scratch, each_block
 from opweave.providers.cpu.lowering import Lowering
+from opweave.providers.cpu.target import current_target
 
 CHANNEL_MULTIPLE = 16
 MIN_CHANNELS = 32
@@ -61,15 +62,15 @@ class Form:
         return (interpolation / scales).round(9), powers(3) * scales, powers(self.outputs).T
 
 
-# With points near 1, F(4x4) loses a third of the accuracy that it does with the usual 1 and 2.
+# Points whose product is near 1 keep the transforms well conditioned.
 FORMS = (Form((1,)), Form((0.75, 1.5)))
 
 
-def _best_form(node: Node, lanes: int) -> Form | None:
+def _best_form(node: Node) -> Form | None:
     """The form that takes the fewest cycles, if any beats the direct product."""
     images, height, width, filters = node.output.shape
     height, width, filters, channels = map(typical, (height, width, filters, node.inputs[1].shape[-2]))
-    images = images if isinstance(images, int) else 1
+    images, lanes = images if isinstance(images, int) else 1, current_target().lanes
 
     def cycles(patches: int, positions: int, is_transformed: bool) -> float:
         multiplying = patches * positions * channels * filters / (2 * lanes)
@@ -90,15 +91,15 @@ def _unsuited(node: Node) -> str | None:
         return "it is not a plain 3x3 convolution with constant weights"
     if op.groups > 1 or weights.shape[-2] % CHANNEL_MULTIPLE or min(weights.shape[-2:]) < MIN_CHANNELS:
         return "it has too few channels"
-    return None if node.output.size != 0 and _best_form(node, lanes=8) else "the direct product is faster"
+    return None if node.output.size != 0 and _best_form(node) else "the direct product is faster"
 
 
 @cpu_kernel(Conv, [Access.OFTEN], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_unsuited)
 def winograd(lowering: Lowering, node: Node) -> None:
     """A unit of work is one group of filters for one block of patches."""
     op, weights = node.op, node.inputs[1].constant
-    form = _best_form(node, lowering.target.lanes) or FORMS[0]
-    assert isinstance(op, Conv) and weights is not None
+    form = _best_form(node)
+    assert isinstance(op, Conv) and weights is not None and form is not None
     x, (images, height, width, _), (channels, filters) = node.inputs[0], node.output.shape, weights.shape[-2:]
     grid = (images, dims.ceil_div(height, form.outputs), dims.ceil_div(width, form.outputs))
     patches, positions = dims.product(grid), form.side**2
