@@ -2,24 +2,24 @@ from dataclasses import replace
 
 import pytest
 
+from opweave import passes
 from opweave.ir.verifier import verify
-from opweave.passes import optimise
+from opweave.passes import run_stage
 from opweave.providers.cpu import jit
 from opweave.providers.cpu.machine.native import native_machine
 from opweave.providers.cpu.target import FORCING_VARIABLE, TARGETS, host_targets
-from opweave.runtime import compiler
 
 
 @pytest.fixture(autouse=True)
 def verify_every_graph(monkeypatch):
-    """Before and after the passes."""
+    """Before and after each stage of the passes."""
 
-    def verified(graph, is_claimed):
+    def verified(graph, stage):
         verify(graph)
-        verify(optimised := optimise(graph, is_claimed))
-        return optimised
+        verify(rewritten := run_stage(graph, stage))
+        return rewritten
 
-    monkeypatch.setattr(compiler, "optimise", verified)
+    monkeypatch.setattr(passes, "run_stage", verified)
 
 
 @pytest.fixture(params=["cpu", "reference"])

@@ -127,7 +127,7 @@ def test_filling_a_tensor_row_by_row_never_copies_it_in_the_loop():
     np.testing.assert_array_equal(rows, filled[:-1])
     assert not empty.any()
 
-    [step] = next(iter(model._entries.values())).plan.steps
+    [step] = model._entries().main.plan.steps
     program = step.action.executable.program
     instructions = program.code[: len(program.code) // 4 * 4].reshape(-1, 4).tolist()
     end = next(at for at, instruction in enumerate(instructions) if instruction[0] == Op.JUMP_BACK)
@@ -166,3 +166,10 @@ def test_scan_backwards_along_another_axis(provider):
     node = make_node("Scan", ["start", "x"], ["y", "rows"], body=body, num_scan_inputs=1, **settings)
     model = make_model([node], [declare("x", "f", [2, "n"])], ["y", "rows"], {"start": normal(2)})
     assert_matches_onnxruntime(model, *runs(x=[normal(2, 1), normal(2, 600)]), provider=provider)
+
+
+def test_a_long_chain_of_deferred_nodes():
+    nodes = [make_node("ReduceSum", [f"x{at}", f"axes{at}"], [f"x{at + 1}"]) for at in range(300)]
+    inputs = [declare("x0", "f", [2, 3]), *(declare(f"axes{at}", "i8", [1]) for at in range(300))]
+    feeds = {"x0": normal(2, 3)} | {f"axes{at}": ints(at % 2) for at in range(300)}
+    assert_matches_onnxruntime(make_model(nodes, inputs, ["x300"]), feeds, provider="reference")

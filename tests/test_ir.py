@@ -95,8 +95,10 @@ def test_layout_leaves_one_transpose_in_a_convolutional_network():
 
 
 def test_a_read_of_a_variable_is_a_snapshot_and_writes_outlive_the_run(provider):
-    graph, kind = Graph(), TensorType(FLOAT32, (2,))
-    token, before = graph.emit(ReadVariable("total", kind), *graph.emit(FirstToken()))
+    graph, kind, length = Graph(), TensorType(FLOAT32, (2,)), dims.Symbol("length")
+    token, before = graph.emit(
+        ReadVariable("total", TensorType(FLOAT32, (length.dim,)), (length,)), *graph.emit(FirstToken())
+    )
     graph.emit(WriteVariable("total"), token, before + graph.add_input(kind))
     graph.outputs = [before]
     plan, step = compile_graph(graph, Placement([provider], strict=True)), np.float32([1, 10])
@@ -109,7 +111,7 @@ def test_a_read_of_a_variable_is_a_snapshot_and_writes_outlive_the_run(provider)
 
 def saved(source, provider):
     file = io.BytesIO()
-    stored.save_plan(next(iter(opweave.load(source, providers=[provider])._entries.values())), file)
+    stored.save_plan(opweave.load(source, providers=[provider])._entries().main, file)
     return file.getvalue()
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +15,8 @@ from oracle import assert_close, assert_matches_onnxruntime, declare, make_model
 
 import opweave
 from opweave.frontends import files
+from opweave.providers.cpu.machine.arena import Arena
+from opweave.providers.cpu.machine.pool import POOL
 
 
 def sum_model(a=("n",), b=("n",)):
@@ -119,12 +122,48 @@ def test_many_threads_share_a_model_and_get_the_same_bits_as_one():
 def test_a_forked_child_can_run_the_model():
     model, image = opweave.load(residual_network(), threads=2), normal(2, 3, 90, 90)
     expected = model.run([image])["logits"]
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: np.testing.assert_array_equal(model.run([image])["logits"], expected)
-    )
+
+    def in_child():
+        np.testing.assert_array_equal(model.run([image])["logits"], expected)
+        assert "opweave-1" in [thread.name for thread in threading.enumerate()]
+
+    child = multiprocessing.get_context("fork").Process(target=in_child)
     child.start()
     child.join(60)
+    child.kill()
     assert child.exitcode == 0
+
+
+def test_workers_do_a_share_of_the_work():
+    model, image = opweave.load(residual_network(), threads=2), normal(8, 3, 200, 200)
+    for _ in range(200):
+        model.run([image])
+        if POOL.tasks_done(thread=1):
+            break
+    assert POOL.tasks_done(thread=1)
+
+
+def test_a_model_runs_alone_when_no_thread_can_be_started(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert_matches_onnxruntime(residual_network(), {"image": normal(4, 3, 90, 90)}, threads=9)
+
+
+def test_results_that_change_size_leave_the_arena_in_place(monkeypatch):
+    model = opweave.load(encoder_layer())
+    model.run(encoder_feeds(40, 40))
+    monkeypatch.setattr(Arena, "consolidate", lambda arena: pytest.fail("the arena was made anew"))
+    for batch in (2, 40, 3, 40):
+        model.run(encoder_feeds(batch, 40))
+
+
+def test_outputs_in_another_order_compile_nothing(compilations):
+    nodes = [make_node("Neg", ["x"], ["a"]), make_node("Abs", ["x"], ["b"])]
+    model = opweave.load(make_model(nodes, [declare("x", "f", [])], ["a", "b"]))
+    assert list(model.run([3], ["b", "a"]).items()) == [("b", 3), ("a", -3)]
+    assert len(compilations) == 1
 
 
 def save_with_external_data(folder):

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from llvmlite import binding as llvm
 from networks import encoder_layer, residual_network
 from onnx import TensorProto
 from onnx.helper import make_node
@@ -14,11 +13,9 @@ from oracle import declare, make_model
 import opweave
 from opweave.providers import cpu
 from opweave.providers.cpu import jit
-from opweave.providers.cpu.codegen.arithmetic import C_LIBRARY
 from opweave.providers.cpu.machine.native import machine_module
 from opweave.providers.cpu.target import TARGETS
 
-ALLOWED = {"memcpy", *C_LIBRARY.values(), *(f"{name}f" for name in C_LIBRARY.values())}
 SYSTEMS = [
     ("avx512", "x86_64-unknown-linux-gnu"),
     ("avx2", "x86_64-pc-windows-msvc"),
@@ -38,11 +35,10 @@ def conversions():
 
 
 def called_symbols(text, target):
-    with llvm.parse_assembly(text) as module:
-        module.triple = target.triple
+    with jit.prepared(text, target) as module:
         assembly = jit.target_machine(target).emit_assembly(module)
     defined = set(re.findall(r"^(\w+):", assembly, re.MULTILINE))
-    called = set(re.findall(r"^\s+(?:callq|bl)\s+(\w+)|movabsq\s+\$([a-zA-Z_]\w*),", assembly, re.MULTILINE))
+    called = set(re.findall(r"^\s+(?:callq|jmp|bl|b)\s+(\w+)|movabsq\s+\$([a-zA-Z_]\w*),", assembly, re.MULTILINE))
     names = {name for pair in called for name in pair if name} - defined
     return {name.removeprefix("_") for name in names} if "darwin" in target.triple else names
 
@@ -55,4 +51,4 @@ def test_code_calls_only_the_c_library(name, triple, compilations, monkeypatch):
         opweave.load(model, strict=True)
     texts = [*compilations, machine_module(target)[0].text()]
     called = set().union(*(called_symbols(text, target) for text in texts))
-    assert {"memcpy", "sin"} <= called <= ALLOWED
+    assert {"memcpy", "sin"} <= called <= jit.EXTERNAL_SYMBOLS

@@ -1,25 +1,34 @@
-"""One way into a model: a plan for a choice of outputs, with the binding of its inputs' sizes."""
+"""The ways into a model: a plan for each choice of outputs, found by what a call feeds and asks for."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from opweave.errors import printable
+from opweave.errors import InvalidInputError, InvalidModelError, printable, quoted
+from opweave.feeds import check_shape, listed, unknown_name
 from opweave.frontends.source import SourceModel, TensorSpec
 from opweave.frontends.translation import Scope, translate
 from opweave.ir.dims import MAX_OPEN_DIM, Bindings, Symbol
+from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph
 from opweave.ir.types import TensorType, Type, UnknownType
+from opweave.providers.locks import COMPILING
 from opweave.runtime.compiler import compile_graph
 from opweave.runtime.placement import Placement
 from opweave.runtime.plan import Plan
+
+MAX_ENTRIES = 8  # Each holds its own copy of the weights.
+MAX_ROUTES = 1024
+_MISSING = object()
 
 
 @dataclass(frozen=True)
 class Entry:
     inputs: tuple[TensorSpec, ...]  # Only those that the outputs depend on.
     open_dims: tuple[tuple[int, int, Symbol], ...]  # The input, the axis, and the symbol for its size.
+    outputs: tuple[str, ...]
     output_types: tuple[Type, ...]
     plan: Plan
 
@@ -32,7 +41,7 @@ class Entry:
         return bindings
 
 
-def compile_entry(
+def _compile_entry(
     source: SourceModel,
     inputs: Sequence[TensorSpec],
     outputs: Sequence[str],
@@ -63,4 +72,82 @@ def compile_entry(
         scope.values[spec.name] = scope.graph.add_input(TensorType(spec.dtype, shape))
     scope.graph.outputs = translate(scope, operations, outputs)
     types = tuple(value.type for value in scope.graph.outputs)
-    return Entry(needed, tuple(open_dims), types, compile_graph(scope.graph, placement))
+    return Entry(needed, tuple(open_dims), tuple(outputs), types, compile_graph(scope.graph, placement))
+
+
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]  # By name, in the order that they are fed.
+
+
+class Route(NamedTuple):
+    """How to serve one kind of call."""
+
+    plan: Plan
+    bindings: Bindings
+    feeds: tuple[int, ...]  # For each input of the plan, which feed it is.
+    results: tuple[tuple[str, int], ...]  # For each output asked for, which of the plan's it is.
+
+
+class Entries:
+    """All that a model holds while it is open."""
+
+    def __init__(self, source: SourceModel, inputs: Sequence[TensorSpec], placement: Placement) -> None:
+        self.source, self.placement, self._inputs = source, placement, inputs
+        self.resources: dict[str, Array] = {}
+        self.specs = {spec.name: spec for spec in (*inputs, *source.defaulted)}
+        self.declared = tuple(spec.name for spec in source.outputs)
+        self._entries: dict[object, Entry | None] = {}  # None where trusting the names of dims made no valid model.
+        self._routes: dict[object, Route] = {}
+        self.main = next(self._candidates(self.declared, ()))
+
+    def route(self, outputs: tuple[str, ...], shapes: Shapes) -> Route:
+        if (route := self._routes.get((outputs, shapes))) is None:
+            route = self._new_route(outputs, dict(shapes))
+            if len(self._routes) >= MAX_ROUTES:
+                self._routes.clear()
+            self._routes[outputs, shapes] = route
+        return route
+
+    def _new_route(self, outputs: tuple[str, ...], shapes: dict[str, tuple[int, ...]]) -> Route:
+        file = self.source.files.name
+        for name in outputs:
+            if not self.source.graph.defines(name):
+                raise unknown_name(file, "output", name, self.declared)
+        for name, shape in shapes.items():
+            check_shape(file, self.specs[name], shape)
+        replaced = tuple(spec for spec in self.source.defaulted if spec.name in shapes)
+        is_declared = set(outputs) == set(self.declared)
+        for entry in self._candidates(self.declared if is_declared else tuple(sorted(set(outputs))), replaced):
+            needed = [spec.name for spec in entry.inputs]
+            if missing := [name for name in needed if name not in shapes]:
+                raise InvalidInputError(f"{file}: input {quoted(missing[0])} was not fed. It needs {listed(needed)}.")
+            if (bindings := entry.bind([shapes[name] for name in needed])) is not None:
+                fed, made = ({name: at for at, name in enumerate(names)} for names in (shapes, entry.outputs))
+                results = tuple((name, made[name]) for name in outputs)
+                return Route(entry.plan, bindings, tuple(fed[name] for name in needed), results)
+        raise AssertionError("a plan that trusts no names takes any sizes")
+
+    def _candidates(self, outputs: tuple[str, ...], replaced: tuple[TensorSpec, ...]) -> Iterator[Entry]:
+        """The entry that trusts the names of dims, then the one that does not. Each is compiled when reached."""
+        for trust_names in (True, False):
+            key = (outputs, replaced, trust_names)
+            if (entry := self._entries.get(key, _MISSING)) is _MISSING:
+                with COMPILING:
+                    entry = self._entries[key] if key in self._entries else self._compile(*key)
+                    self._remember(key, entry)
+            if isinstance(entry, Entry):
+                yield entry
+
+    def _compile(self, outputs: tuple[str, ...], replaced: tuple[TensorSpec, ...], trust_names: bool) -> Entry | None:
+        try:
+            inputs = (*self._inputs, *replaced)
+            return _compile_entry(self.source, inputs, outputs, self.placement, trust_names=trust_names)
+        except InvalidModelError:
+            if not trust_names:
+                raise
+            return None
+
+    def _remember(self, key: object, entry: Entry | None) -> None:
+        self._entries[key] = entry
+        if len(self._entries) > MAX_ENTRIES:
+            del self._entries[next(old for old, kept in self._entries.items() if kept is not self.main)]
+            self._routes.clear()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from opweave.ir.dims import Dim, Shape, product
-from opweave.ir.dtypes import DType, dtype_name
+from opweave.ir.dims import Bindings, Dim, Shape, Symbol, as_atom, product
+from opweave.ir.dtypes import Array, DType, dtype_name
 
 
 def format_shape(shape: tuple[object, ...]) -> str:
@@ -51,3 +52,12 @@ class TokenType:
 
 
 Type: TypeAlias = TensorType | UnknownType | TokenType
+
+
+def bind_sizes(symbols: Sequence[Symbol], types: Sequence[Type], arrays: Sequence[Array], bindings: Bindings) -> None:
+    """Give each of the symbols the size that it stands for in the types."""
+    for declared, array in zip(types, arrays):
+        if isinstance(declared, TensorType):
+            for dim, size in zip(declared.shape, array.shape):
+                if isinstance(symbol := as_atom(dim), Symbol) and symbol in symbols:
+                    bindings[symbol] = size

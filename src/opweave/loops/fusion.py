@@ -39,7 +39,7 @@ class Role:
 
 @dataclass
 class Fusion:
-    stored: set[Value]  # Those made by loop bodies; a node with a role always stores its results.
+    kernels: list[Node]  # In order: those with a role, and those whose loop body fills a buffer.
     epilogues: dict[Node, list[Node]]  # The nodes that run on each result of a kernel before it is stored.
 
 
@@ -71,35 +71,44 @@ def plan_fusion(graph: Graph, role_of: Callable[[Node], Role | None]) -> Fusion:
     in_epilogue = {node for nodes in epilogues.values() for node in nodes}
     updated = {node.inputs[0] for node in graph.nodes if isinstance(node.op, Scatter)}
     readers: dict[Value, _Readers] = defaultdict(_Readers)
-    stored: set[Value] = set()
+    stored: set[Node] = set()
     for value in graph.outputs:
         readers[value].needs_memory = True
 
     for node in reversed(graph.nodes):
         if node in roles or node in in_epilogue:
-            accesses = roles[node].operands if node in roles else _accesses(node)
-            for value, access in zip(node.inputs, accesses):
+            for value, access in zip(node.inputs, roles[node].operands if node in roles else _accesses(node)):
                 readers[value].needs_memory |= access == Access.STORED
                 readers[value].readings.add(_Reading(_Kernel(has_inner_loop=True), access == Access.ONCE))
             continue
         mine = readers[node.output]
         # A late read of a tensor that is about to be updated would force the update to copy it.
         if mine.needs_memory or not updated.isdisjoint(node.inputs) or not _can_inline(node, mine.readings):
-            stored.add(node.output)
-            reading = _Reading(_Kernel(has_inner_loop=False), is_once=True, is_direct=True)
-        elif len(mine.readings) == 1:
-            [reading] = mine.readings
-        else:
-            reading = _Reading(_Kernel(True), is_once=False, depth=max(each.depth for each in mine.readings))
-        reading.kernel.size += 1
-        reading.kernel.has_inner_loop |= isinstance(node.op, _HAVE_INNER_LOOPS)
-        for value, access in zip(node.inputs, _accesses(node)):
-            is_same_index = isinstance(node.op, POINTWISE) and access == Access.ONCE
-            moved = _Reading(reading.kernel, reading.is_once and access == Access.ONCE, depth=reading.depth + 1)
-            readers[value].readings.add(reading if is_same_index else moved)
-            if isinstance(node.op, Reshape) and (node.output in stored or _merges_axes(node)):
-                readers[value].needs_memory = True
-    return Fusion(stored, epilogues)
+            stored.add(node)
+            mine.readings = {_Reading(_Kernel(has_inner_loop=False), is_once=True, is_direct=True)}
+        _pass_to_operands(node, _as_one(mine.readings), readers)
+        if isinstance(node.op, Reshape) and (node in stored or _merges_axes(node)):
+            readers[node.inputs[0]].needs_memory = True
+
+    # A kernel runs where its epilogue ends, when all that the epilogue reads has been made.
+    ends = {(epilogues.get(node) or [node])[-1]: node for node in (*roles, *stored)}
+    return Fusion([ends[node] for node in graph.nodes if node in ends], epilogues)
+
+
+def _as_one(readings: set[_Reading]) -> _Reading:
+    if len(readings) == 1:
+        return next(iter(readings))
+    return _Reading(_Kernel(has_inner_loop=True), is_once=False, depth=max(each.depth for each in readings))
+
+
+def _pass_to_operands(node: Node, reading: _Reading, readers: dict[Value, _Readers]) -> None:
+    """The node joins the reading's kernel, which therefore reads the node's operands."""
+    reading.kernel.size += 1
+    reading.kernel.has_inner_loop |= isinstance(node.op, _HAVE_INNER_LOOPS)
+    for value, access in zip(node.inputs, _accesses(node)):
+        is_same_index = isinstance(node.op, POINTWISE) and access == Access.ONCE
+        moved = _Reading(reading.kernel, reading.is_once and access == Access.ONCE, depth=reading.depth + 1)
+        readers[value].readings.add(reading if is_same_index else moved)
 
 
 def _can_inline(node: Node, readings: set[_Reading]) -> bool:

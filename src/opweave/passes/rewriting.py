@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -14,6 +15,8 @@ from opweave.ir.prims.control import Composite
 from opweave.ir.prims.leaves import Constant
 
 MAX_ORIGINS = 64  # Source nodes that one node answers for. The rest are reported as folded.
+
+_log = logging.getLogger(__name__)
 
 
 class Stage(enum.Enum):
@@ -56,6 +59,7 @@ class RewritingGraph(Graph):
             for rule in self._rules_by_root[type(op)]:
                 first_new = len(self.nodes)
                 if (replacement := rule(op, *inputs)) is not None:
+                    _log.debug("%s rewrote %s as %s", rule.__name__, op.name, replacement)
                     self._inherit(inputs, self.nodes[first_new:])
                     return (replacement,)
         return super().emit(op, *inputs)

@@ -15,8 +15,9 @@ from opweave.ir.prims.leaves import Constant, FromDims
 from opweave.ir.prims.state import Stateful
 from opweave.passes import optimise
 from opweave.providers.registry import load_provider
+from opweave.runtime.deferral import RunDeferred
 from opweave.runtime.placement import Placement
-from opweave.runtime.plan import AccessResource, Action, Plan, RunBranch, RunDeferred, RunLoop, RunRegion, Step
+from opweave.runtime.plan import AccessResource, Action, Plan, RunBranch, RunLoop, RunRegion, Step
 
 
 def compile_graph(graph: Graph, placement: Placement) -> Plan:
@@ -72,9 +73,8 @@ def _plan(graph: Graph, placement: Placement) -> Plan:
     ]
     fresh = {value for piece in pieces if isinstance(piece.action, RunRegion | RunDeferred) for value in piece.makes}
     passed_on = {value for piece in pieces if isinstance(piece.action, RunBranch | RunLoop) for value in piece.reads}
-    borrowed = [
-        at for at, value in enumerate(graph.outputs) if value not in fresh - passed_on or value in graph.outputs[:at]
-    ]
+    owned = {value: at for at, value in enumerate(graph.outputs) if value in fresh and value not in passed_on}
+    borrowed = [at for at, value in enumerate(graph.outputs) if owned.get(value) != at]
     return Plan(tuple(steps), slots.of(graph.outputs), tuple(borrowed))
 
 
@@ -105,4 +105,4 @@ def _host_action(node: Node, placement: Placement) -> Action:
         types = tuple(value.type for value in node.inputs)
         return RunDeferred(op, types, lambda graph: compile_graph(graph, placement))
     assert isinstance(op, Stateful), f"nothing runs {op.name}"
-    return AccessResource(op, node.origins)
+    return AccessResource(op, tuple(value.type for value in node.outputs), node.origins)

@@ -51,7 +51,7 @@ class Placement:
                 for source in node.op.covers:
                     self.decisions.setdefault(source, Decision(self.order[0], node.op.reason))
             elif not node.op.is_bookkeeping or node.op.subgraphs:
-                decision = (None if node.op.subgraphs else self.place(node)) or Decision(self.order[0], "")
+                decision = self.place(node) or Decision(self.order[0], "its control flow runs in Python")
                 for source in node.origins:
                     if decision.provider not in self.preferred:
                         fallbacks[source] = decision

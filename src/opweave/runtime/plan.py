@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from opweave.errors import InvalidInputError, InvalidModelError
+from opweave.errors import InvalidInputError
 from opweave.ir import dims
 from opweave.ir.dims import Bindings, Dim, Symbol
 from opweave.ir.dtypes import FLOAT32, INT64, Array
-from opweave.ir.graph import Graph, Origins, located
-from opweave.ir.prims.control import ROWS_DIFFER, Deferred
+from opweave.ir.graph import Origins, located
+from opweave.ir.prims.control import ROWS_DIFFER
 from opweave.ir.prims.state import Stateful
-from opweave.ir.types import TensorType, Type, UnknownType, format_shape
-from opweave.providers.reference import bind_sizes
+from opweave.ir.types import TensorType, Type, bind_sizes, format_shape
 from opweave.providers.registry import Executable
-
-MAX_DEFERRED_PLANS = 64  # For each deferred node; the least recently made is dropped.
 
 
 @dataclass(slots=True)
@@ -51,19 +47,26 @@ class Plan:
     borrowed: tuple[int, ...]  # Positions of the outputs that may be an input, a resource or another output.
 
     def run(self, inputs: Sequence[Any], call: Call) -> list[Any]:
-        slots = dict(enumerate(inputs))
-        for step in self.steps:
-            slots.update(zip(step.outputs, step.action([slots[slot] for slot in step.inputs], call)))
-            for slot in step.last_uses:
-                del slots[slot]
+        slots = run_steps(self.steps, inputs, call)
         return [slots[slot] for slot in self.outputs]
 
     def run_for_caller(self, inputs: Sequence[Any], call: Call) -> list[Any]:
-        """Results that share memory with nothing."""
-        results = self.run(inputs, call)
+        return self.unshared_outputs(run_steps(self.steps, inputs, call))
+
+    def unshared_outputs(self, slots: dict[int, Any]) -> list[Any]:
+        results = [slots[slot] for slot in self.outputs]
         for position in self.borrowed:
             results[position] = np.array(results[position])
         return results
+
+
+def run_steps(steps: Sequence[Step], inputs: Sequence[Any], call: Call) -> dict[int, Any]:
+    slots = dict(enumerate(inputs))
+    for step in steps:
+        slots.update(zip(step.outputs, step.action([slots[slot] for slot in step.inputs], call)))
+        for slot in step.last_uses:
+            del slots[slot]
+    return slots
 
 
 @dataclass(frozen=True)
@@ -77,13 +80,16 @@ class RunRegion:
 @dataclass(frozen=True)
 class AccessResource:
     op: Stateful
+    results: tuple[Type, ...]
     origins: Origins
 
     def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
         try:
-            return self.op.access(call.resources, *operands)  # type: ignore[attr-defined]
+            results = self.op.access(call.resources, *operands)  # type: ignore[attr-defined]
         except InvalidInputError as error:
             raise InvalidInputError(located(self.origins, error)) from None
+        bind_sizes(self.op.binds, self.results, results, call.bindings)
+        return results
 
 
 @dataclass(frozen=True)
@@ -138,45 +144,3 @@ class RunLoop:
             message = ROWS_DIFFER.format(format_shape(rows[0].shape), format_shape(odd[0]))
             raise InvalidInputError(located(self.origins, message))
         return np.stack(rows)
-
-
-@dataclass(frozen=True)
-class RunDeferred:
-    """Translates and compiles when first reached with new ranks, dtypes or needed values."""
-
-    op: Deferred
-    operand_types: tuple[Type, ...]
-    compile: Callable[[Graph], Plan]
-    _plans: dict[Any, tuple[Plan, list[Type], list[Symbol]]] = field(default_factory=dict)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
-        needed = [operands[at] for at in self.op.needed_values]
-        facts = [dims.evaluate(dim, call.bindings) for dim in self.op.needed_dims]
-        kinds = [(x.dtype, x.ndim) for x, known in zip(operands, self.operand_types) if isinstance(known, UnknownType)]
-        key = (*facts, *kinds, *((x.shape, repr(x.tolist())) for x in needed))
-        if (found := self._plans.get(key)) is None:
-            with self._lock:
-                found = self._plans[key] = self._plans.get(key) or self._translate(operands, needed, facts)
-                if len(self._plans) > MAX_DEFERRED_PLANS:
-                    del self._plans[next(iter(self._plans))]
-        plan, types, symbols = found
-        if symbols:
-            bind_sizes(symbols, types, operands, call.bindings)
-        return plan.run_for_caller(operands, call)
-
-    def _translate(
-        self, operands: list[Any], needed: list[Array], facts: list[int]
-    ) -> tuple[Plan, list[Type], list[Symbol]]:
-        types = list(self.operand_types)
-        symbols: list[Symbol] = []
-        for at, array in enumerate(operands):
-            if isinstance(types[at], UnknownType):
-                sizes = [Symbol(f"size{len(symbols) + axis}") for axis in range(array.ndim)]
-                types[at] = TensorType(array.dtype, tuple(size.dim for size in sizes))
-                symbols += sizes
-        try:
-            graph = self.op.translate(types, needed, dict(zip(self.op.needed_dims, facts)))
-        except InvalidModelError as error:
-            raise InvalidInputError(f"{error}\n  This node was {self.op.reason}.") from None
-        return self.compile(graph), types, symbols

@@ -50,7 +50,7 @@ def load_plan(file: IO[bytes]) -> Any:
                     _build(kind, [built[each[0]] if isinstance(each, list) else each for each in parts], archive)
                 )
             return built[-1]
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, TypeError, AttributeError, ImportError) as error:
         raise InvalidInputError(f"the stored plan is damaged ({error}).") from error
 
 

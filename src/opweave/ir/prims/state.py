@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from opweave.errors import InvalidInputError, quoted
+from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import Array
 from opweave.ir.primitive import Primitive
 from opweave.ir.types import TensorType, TokenType
@@ -33,6 +34,11 @@ class ReadVariable(Stateful):
 
     resource: str
     type: TensorType
+    fresh: tuple[Symbol, ...] = ()  # Every open size of `type`; each is bound by the read.
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return self.fresh
 
     def infer(self, token: TokenType) -> tuple[TokenType, TensorType]:
         return token, self.type
@@ -41,7 +47,9 @@ class ReadVariable(Stateful):
         if self.resource not in resources:
             raise InvalidInputError(f"variable {quoted(self.resource)} is read before anything was written to it.")
         stored = resources[self.resource]
-        if (found := TensorType(stored.dtype, stored.shape)) != self.type:
+        found = TensorType(stored.dtype, stored.shape)
+        sizes_fit = all(a == b or not isinstance(b, int) for a, b in zip(found.shape, self.type.shape))
+        if (found.dtype, found.rank) != (self.type.dtype, self.type.rank) or not sizes_fit:
             raise InvalidInputError(f"variable {quoted(self.resource)} holds {found}, but is read as {self.type}.")
         return None, stored
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import opweave.providers.cpu.kernels  # noqa: F401  Importing registers them.
 from opweave.ir.dims import Symbol
 from opweave.ir.graph import Graph
+from opweave.ir.types import TensorType
 from opweave.providers.cpu.assembler import assemble
 from opweave.providers.cpu.codegen.builder import Module
 from opweave.providers.cpu.lowering import Lowering, byte_size
@@ -23,11 +24,9 @@ def compile_region(region: Graph, exports: Sequence[Symbol]) -> NativeRegion:
 def compile_program(region: Graph, exports: Sequence[Symbol], target: Target) -> Program:
     lowering = Lowering(Module(target))
     inputs = [Fed(byte_size(value.tensor)) for value in region.inputs]
-    results: list[Temporary] = []
+    results: dict[Temporary, TensorType] = {}
     for buffer, value in zip(lowering.graph(region, inputs), region.outputs):
-        if isinstance(buffer, Temporary) and buffer not in results:
-            results.append(buffer)
-        else:
-            results.append(lowering.transfer(buffer, byte_size(value.tensor)))
-    typed = [(buffer, value.tensor) for buffer, value in zip(results, region.outputs)]
-    return assemble(lowering.module, lowering.steps, inputs, typed, exports)
+        if not isinstance(buffer, Temporary) or buffer in results:
+            buffer = lowering.transfer(buffer, byte_size(value.tensor))
+        results[buffer] = value.tensor
+    return assemble(lowering.module, lowering.steps, inputs, list(results.items()), exports)

@@ -9,6 +9,8 @@ from opweave.loops.nest import typical
 from opweave.providers.cpu import tape
 from opweave.providers.cpu.tape import Buffer, Step, Temporary, Transfer
 
+MAX_CANDIDATES = 64  # Free slots that are considered for a buffer, so that planning takes linear time.
+
 
 @dataclass
 class ArenaPlan:
@@ -35,8 +37,8 @@ def plan_arena(steps: Sequence[Step], results: Sequence[Temporary]) -> ArenaPlan
             continue
         size = typical(buffer.size)
         # The most recently freed slot is still in cache. One far too large is better kept for a large buffer.
-        fitting = [slot for slot in reversed(free) if size <= sizes[slot] <= 16 * max(size, 4096)]
-        smaller = [slot for slot in free if sizes[slot] < size]
+        fitting = [slot for slot in free[:-MAX_CANDIDATES:-1] if size <= sizes[slot] <= 16 * max(size, 4096)]
+        smaller = [slot for slot in free[-MAX_CANDIDATES:] if sizes[slot] < size]
         if fitting or smaller:
             slot = fitting[0] if fitting else max(smaller, key=sizes.__getitem__)
             free.remove(slot)

@@ -18,11 +18,10 @@ from opweave.ir.types import TensorType
 from opweave.providers.cpu import jit, tape
 from opweave.providers.cpu.arena_plan import plan_arena
 from opweave.providers.cpu.codegen.builder import Module
-from opweave.providers.cpu.machine.program import FAULT_WORDS, Fault, Op, Program, Result
+from opweave.providers.cpu.machine.program import FAULT_WORDS, Fault, Header, Op, Program, Result
 from opweave.providers.cpu.tape import Buffer, Fed, Step, Temporary, Weights
 from opweave.providers.memory import aligned, allocate_lasting
 
-_THREADS_REGISTER, _RESERVED_REGISTERS = 3, 5  # See the instruction loop.
 _DATA_POINTER_OFFSET = object.__basicsize__  # In NumPy's C interface, an array's address follows the object header.
 
 
@@ -42,7 +41,7 @@ def assemble(
         out.addresses[buffer] = out.compute(Op.LOAD_WORD, identity, _DATA_POINTER_OFFSET)
     out.block(steps, is_scope=False)
     finished = [Result(each.dtype, out.addresses[buffer], tuple(map(out.dim, each.shape))) for buffer, each in results]
-    out.write(Op.END)
+    end = out.write(Op.END)
     for position, listed in out.launches:
         out.code[position + 2] = len(out.code)
         out.code += listed
@@ -52,12 +51,12 @@ def assemble(
         target=module.target,
         image=jit.compile_object(module.text(), module.target) if out.kernels else b"",
         code=np.array(out.code, INT64),
+        end=end,
         registers=np.array(out.registers, INT64),
         constants=constants,
         kernel_addresses=tuple((register, name) for name, register in out.kernels.items()),
         constant_addresses=tuple((out.addresses[buffer], offset) for buffer, offset in offsets.items()),
         inputs=tuple(identities),
-        threads=_THREADS_REGISTER,
         argument_block=argument_block,
         symbols=tuple(out.symbols.items()),
         imports=tuple((symbol, register) for symbol, register in out.symbols.items() if symbol not in out.assigned),
@@ -84,9 +83,9 @@ def _packed(buffers: Sequence[Weights]) -> tuple[Array, dict[Weights, int]]:
 class _Assembler:
     def __init__(self, moves: set[tape.Transfer]) -> None:
         self.code: list[int] = []
-        self.registers = [0] * _RESERVED_REGISTERS
+        self.registers = [0] * len(Header)
         self.addresses: dict[Buffer, int] = {}
-        self.symbols: dict[Symbol, int] = {tape.THREADS: _THREADS_REGISTER}
+        self.symbols: dict[Symbol, int] = {tape.THREADS: int(Header.THREADS)}
         self.assigned: set[Symbol] = {tape.THREADS}
         self.kernels: dict[str, int] = {}
         self.launches: list[tuple[int, list[int]]] = []

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import os
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import binding as llvm
 
+from opweave.providers.cpu.codegen.arithmetic import C_LIBRARY
 from opweave.providers.cpu.target import Target
+from opweave.providers.locks import COMPILING
 
-_lock = threading.RLock()
+# All that generated code may call. Linking fails if LLVM has asked for anything else.
+EXTERNAL_SYMBOLS = frozenset({"memcpy", *C_LIBRARY.values(), *(f"{name}f" for name in C_LIBRARY.values())})
+
 _library_numbers = itertools.count()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.cache
@@ -32,9 +35,10 @@ def _pass_builder(target: Target) -> Any:
     return llvm.create_pass_builder(target_machine(target), llvm.create_pipeline_tuning_options(speed_level=0))
 
 
-def compile_object(text: str, target: Target) -> bytes:
+@contextmanager
+def prepared(text: str, target: Target) -> Iterator[Any]:
     """The IR is already vectorised and unrolled, so of LLVM's middle end only the lifting of variables runs."""
-    with _lock:
+    with COMPILING:
         machine = target_machine(target)
         context = llvm.create_context()
         with llvm.parse_assembly(text, context) as module:
@@ -43,7 +47,18 @@ def compile_object(text: str, target: Target) -> bytes:
             passes = llvm.create_new_module_pass_manager()
             passes.add_sroa_pass()
             passes.run(module, _pass_builder(target))
-            return machine.emit_object(module)
+            yield module
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    with prepared(text, target) as module:
+        return target_machine(target).emit_object(module)
+
+
+@functools.cache
+def _external_addresses() -> dict[str, int | None]:
+    library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
+    return {name: ctypes.cast(library[name], ctypes.c_void_p).value for name in EXTERNAL_SYMBOLS}
 
 
 @functools.cache
@@ -55,8 +70,10 @@ def _engine() -> Any:
 
 def link(image: bytes, names: Iterable[str]) -> Any:
     """A library that maps each name to an address. Its code is freed when it is dropped."""
-    with _lock:
-        builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+    with COMPILING:
+        builder = llvm.JITLibraryBuilder().add_object_img(image)
+        for name, address in _external_addresses().items():
+            builder.import_symbol(name, address)
         for name in names:
             builder.export_symbol(name)
         return builder.link(_engine(), f"opweave{next(_library_numbers)}")

@@ -61,15 +61,12 @@ class Lowering:
         lowerers = {node: lowerer for node in graph.nodes if (lowerer := _lowerer(node))}
         fusion = plan_fusion(graph, lambda node: lowerers[node].role(node) if node in lowerers else None)
         self._epilogues |= fusion.epilogues
-        # A kernel runs where its epilogue ends, when all that the epilogue reads has been made.
-        anchors = {nodes[-1]: anchor for anchor, nodes in fusion.epilogues.items() if nodes}
         outer_origins = self.origins
-        for node in graph.nodes:
-            node = anchors.get(node) or (None if fusion.epilogues.get(node) else node)  # type: ignore[assignment]
-            self.origins = node.origins if node else ()
+        for node in fusion.kernels:
+            self.origins = node.origins
             if node in lowerers:
                 lowerers[node].lower(self, node)
-            elif node and node.output in fusion.stored:
+            else:
                 self.stored(node.output)
         self.origins = outer_origins
         return [self.stored(value) for value in graph.outputs]

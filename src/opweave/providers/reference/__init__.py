@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from opweave.errors import InvalidInputError, OutOfMemoryError
-from opweave.ir.dims import Bindings, Symbol, as_atom
+from opweave.ir.dims import Bindings, Symbol
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph, Node, Origins, located, run_reference
 from opweave.ir.liveness import Slots
 from opweave.ir.primitive import Primitive, resolve
 from opweave.ir.prims.leaves import BindDims, Constant
 from opweave.ir.storage import detached
-from opweave.ir.types import TensorType, Type
+from opweave.ir.types import Type, bind_sizes
 from opweave.providers.registry import kernel
 
 
@@ -71,15 +71,6 @@ def _execute(step: Instruction, operands: Sequence[Array], bindings: Bindings) -
     if step.op.binds:
         bind_sizes(step.op.binds, step.types, results, bindings)
     return results
-
-
-def bind_sizes(symbols: Sequence[Symbol], types: Sequence[Type], arrays: Sequence[Array], bindings: Bindings) -> None:
-    """Give each of the symbols the size that it stands for in the types."""
-    for declared, array in zip(types, arrays):
-        if isinstance(declared, TensorType):
-            for dim, size in zip(declared.shape, array.shape):
-                if isinstance(symbol := as_atom(dim), Symbol) and symbol in symbols:
-                    bindings[symbol] = size
 
 
 def compile_region(region: Graph, exports: Sequence[Symbol]) -> Interpreter:

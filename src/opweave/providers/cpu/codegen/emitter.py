@@ -17,6 +17,7 @@ from opweave.ir.prims.reduction import identity
 from opweave.loops.nest import Loop, fold_loops
 from opweave.providers.cpu.codegen import arithmetic, numbers
 from opweave.providers.cpu.codegen.builder import I64, PTR, Function, Module, Number, Reg, Type
+from opweave.providers.cpu.codegen.words import exchanged, set_word
 from opweave.providers.cpu.machine.program import FAULT_WORDS, Fault
 
 _EXACT = {"negate", "abs", "floor", "ceil", "round", "maximum", "minimum", "select"}  # Need no rounding afterwards.
@@ -120,8 +121,9 @@ class Emitter:
         self.faults.append(fault)
         with f.when(f.any_lane(is_wrong)):
             witness = f.across_lanes(f.select(is_wrong, found, -(2**63)), f.maximum)
-            for word, item in enumerate((len(self.faults), witness, limit)):
-                f.store(f.coerce(item, I64), self._block.at(word, I64))
+            with f.when(exchanged(self._block, 0, len(self.faults))):  # Of several threads, the first reports.
+                set_word(self._block, 1, witness)
+                set_word(self._block, 2, limit)
             f.leave()
 
     def size(self, dim: Dim) -> Any:

@@ -18,7 +18,7 @@ from opweave.providers.cpu.codegen import vector_math
 from opweave.providers.cpu.codegen.builder import F32, PTR, Reg, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels import tiles
-from opweave.providers.cpu.kernels.general import cpu_kernel
+from opweave.providers.cpu.kernels.registration import cpu_kernel
 from opweave.providers.cpu.kernels.support import Epilogue, Scratch, each_block
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
@@ -44,8 +44,8 @@ def attention(lowering: Lowering, node: Node) -> None:
     lead = dims.split_index(head.dim, tuple(heads))
     score: Expr = Load(FLOAT32, _ROW, key.dim)
     others = tuple(expr.stretched(extra, (*lead, query.dim, key.dim)) for extra in extras)
-    for step in op.steps:
-        score = Apply(FLOAT32, step.op.function, tuple(step.arguments(score, others)))
+    for each in op.steps:
+        score = Apply(FLOAT32, each.op.function, tuple(each.arguments(score, others)))
     query_item = expr.stretched(queries, (*lead, query.dim, channel.dim))
     key_item = expr.stretched(keys, (*lead, channel.dim, key.dim))
     value_item = expr.stretched(values, (*lead, key.dim, column.dim))
@@ -56,7 +56,9 @@ def attention(lowering: Lowering, node: Node) -> None:
     emitter = Emitter(lowering.module)
     f, size, scratch = emitter.f, emitter.size, Scratch(emitter)
     scoring, mixing = (tiles.choose_tile(lowering.target, query_count, each.extent) for each in (key, column))
-    row_length = scoring.panels(key.extent) * scoring.columns + 16  # The extra line keeps rows in different cache sets.
+    # A row holds whole panels, and whole steps of `_exponentiate`. One more line keeps rows in different cache sets.
+    step = 2 * scoring.lanes
+    row_length = dims.ceil_div(scoring.panels(key.extent) * scoring.columns, step) * step + 16
     packed_keys = scratch.take(row_length * channel.extent * 4)
     packed_values = scratch.take(mixing.panels(value_size) * mixing.columns * key.extent * 4)
     block_queries = scratch.take(BLOCK_ROWS * channel.extent * 4)

@@ -11,7 +11,7 @@ from opweave.ir.primitive import Requirement
 from opweave.ir.prims.control import ROWS_DIFFER, Cond, While
 from opweave.loops.fusion import Access
 from opweave.providers.cpu import tape
-from opweave.providers.cpu.kernels.general import cpu_kernel
+from opweave.providers.cpu.kernels.registration import cpu_kernel
 from opweave.providers.cpu.lowering import Lowering, byte_size
 from opweave.providers.cpu.tape import Temporary
 from opweave.providers.registry import select_kernel

@@ -9,9 +9,8 @@ from opweave.ir.prims.contraction import Conv
 from opweave.loops.fusion import Access
 from opweave.providers.cpu.codegen.builder import PTR, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
-from opweave.providers.cpu.kernels.general import cpu_kernel
-from opweave.providers.cpu.kernels.products import ONLY_FLOAT32, zero_row
-from opweave.providers.cpu.kernels.support import Epilogue
+from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
+from opweave.providers.cpu.kernels.support import Epilogue, even_share, zero_row
 from opweave.providers.cpu.lowering import Lowering
 
 MAX_WINDOW = 7  # Wider windows would not fit in registers.
@@ -93,6 +92,4 @@ def depthwise(lowering: Lowering, node: Node) -> None:
 
 def _pixels_at_once(width: Dim, registers: int) -> int:
     most = min(registers, MAX_PIXELS)
-    if not isinstance(width, int):
-        return most
-    return -(-max(width, 1) // -(-max(width, 1) // most))
+    return even_share(width, most) if isinstance(width, int) else most

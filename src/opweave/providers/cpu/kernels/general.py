@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
 from opweave.ir import dims
-from opweave.ir.dtypes import DType
 from opweave.ir.expr import Apply, Load, loop_over, walk
 from opweave.ir.graph import Node
 from opweave.ir.primitive import Primitive
@@ -13,35 +10,14 @@ from opweave.ir.prims.indexing import Scatter
 from opweave.ir.prims.leaves import BindDims, Check, Constant
 from opweave.ir.prims.movement import Concat
 from opweave.loops.composition import blame
-from opweave.loops.fusion import Access, Role
+from opweave.loops.fusion import Access
 from opweave.loops.nest import Nest
 from opweave.ops.composites import Normalizing
 from opweave.providers.cpu import tape
 from opweave.providers.cpu.codegen.numbers import NATIVE_DTYPES
-from opweave.providers.cpu.lowering import Lowerer, Lowering, byte_size
+from opweave.providers.cpu.kernels.registration import cpu_kernel
+from opweave.providers.cpu.lowering import Lowering, byte_size
 from opweave.providers.registry import kernel
-
-Lower = Callable[[Lowering, Node], None]
-
-
-def cpu_kernel(
-    primitive: type[Primitive],
-    reads: Sequence[Access],
-    *,
-    takes_epilogue: bool = False,
-    dtypes: frozenset[DType] = NATIVE_DTYPES,
-    constraint: Callable[[Node], str | None] | None = None,
-) -> Callable[[Lower], Lower]:
-    """`reads` says how each operand is read; its last entry covers all further ones."""
-
-    def role(node: Node) -> Role:
-        return Role([reads[min(at, len(reads) - 1)] for at in range(len(node.inputs))], takes_epilogue)
-
-    def decorate(lower: Lower) -> Lower:
-        kernel("cpu", primitive, dtypes=dtypes, constraint=constraint)(Lowerer(lower, role))
-        return lower
-
-    return decorate
 
 
 def _lacks_loop_body(node: Node) -> str | None:

@@ -12,7 +12,7 @@ from opweave.loops.fusion import Access
 from opweave.providers.cpu.codegen import arithmetic, numbers
 from opweave.providers.cpu.codegen.builder import I64, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter
-from opweave.providers.cpu.kernels.general import cpu_kernel
+from opweave.providers.cpu.kernels.registration import cpu_kernel
 from opweave.providers.cpu.kernels.support import Scratch
 from opweave.providers.cpu.lowering import Lowering, byte_size
 

@@ -6,6 +6,7 @@ zeros beyond the border. So the input is neither copied nor padded.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,13 +23,19 @@ from opweave.loops.nest import Nest, typical
 from opweave.providers.cpu.codegen.builder import F32, I8, PTR, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels import tiles
-from opweave.providers.cpu.kernels.general import cpu_kernel
-from opweave.providers.cpu.kernels.support import SECOND_LEVEL_BYTES, Epilogue, Scratch, each_block
+from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
+from opweave.providers.cpu.kernels.support import (
+    SECOND_LEVEL_BYTES,
+    Epilogue,
+    Scratch,
+    each_block,
+    even_share,
+    zero_row,
+)
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.tape import Buffer
 
-ONLY_FLOAT32 = frozenset({FLOAT32})
 MIN_FILTERS_PER_GROUP = 4  # With fewer, vectors across the groups do better than mostly empty tiles.
 
 
@@ -73,7 +80,7 @@ def matmul(lowering: Lowering, node: Node) -> None:
     tile = tiles.choose_tile(lowering.target, product.rows, product.columns)
     matrices, (depth, columns) = b.shape[:-2], b.shape[-2:]
     if (array := b.constant) is not None:
-        packed_shape = (*array.shape[:-2], typical(tile.panels(columns)), array.shape[-2], tile.columns)
+        packed_shape = (*array.shape[:-2], dims.evaluate(tile.panels(columns), {}), array.shape[-2], tile.columns)
         packed: Buffer = lowering.weights(
             array, tile.columns, packed_shape, lambda out: tiles.pack_panels(np.moveaxis(out, -3, 0), array)
         )
@@ -123,8 +130,8 @@ def conv(lowering: Lowering, node: Node) -> None:
     )
     tile = tiles.choose_tile(lowering.target, product.rows, filters)
     if (array := weights.constant) is not None:
-        by_group = np.moveaxis(array.reshape(*array.shape[:-1], op.groups, typical(filters)), -2, 0)
-        packed_shape = (op.groups, typical(tile.panels(filters)), *array.shape[:-1], tile.columns)
+        by_group = np.moveaxis(array.reshape(*array.shape[:-1], op.groups, dims.evaluate(filters, {})), -2, 0)
+        packed_shape = (op.groups, dims.evaluate(tile.panels(filters), {}), *array.shape[:-1], tile.columns)
         packed: Buffer = lowering.weights(
             array, (op.groups, tile.columns), packed_shape, lambda out: tiles.pack_panels(out.swapaxes(0, 1), by_group)
         )
@@ -156,17 +163,6 @@ def _pack_at_run_time(
     return buffer
 
 
-def zero_row(lowering: Lowering, length: Dim) -> Buffer:
-    if isinstance(length, int):
-        return lowering.weights(_ZERO, length, (length,), lambda out: None)
-    buffer, (variables, (at,)) = lowering.allocate(length * 4), expr.loop_over((length,))
-    lowering.nest(Nest(variables, buffer, at, Literal(FLOAT32, 0)))
-    return buffer
-
-
-_ZERO = np.zeros(1, FLOAT32)
-
-
 def _tiles_per_block(product: Product, tile: Tile) -> int:
     """Each panel of weights meets a block of rows before the next one is read."""
     depth = max(typical(product.taps * product.depth), 1)
@@ -176,8 +172,7 @@ def _tiles_per_block(product: Product, tile: Tile) -> int:
     most = max(SECOND_LEVEL_BYTES // 2 // (max(typical(product.depth), 1) * 4 * tile.rows), 64 // tile.rows + 1)
     if not isinstance(product.rows, int):
         return most
-    needed = max(-(-product.rows // tile.rows), 1)
-    return -(-needed // -(-needed // most))
+    return even_share(math.ceil(product.rows / tile.rows), most)
 
 
 def _multiply(lowering: Lowering, node: Node, product: Product, tile: Tile, packed: Buffer) -> None:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+
+import numpy as np
 
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Variable
 from opweave.ir.dtypes import FLOAT32
-from opweave.ir.expr import Apply, Expr, Index, Load, stride_along, variables_of, walk
+from opweave.ir.expr import Apply, Expr, Index, Literal, Load, loop_over, stride_along, variables_of, walk
 from opweave.ir.graph import Node
-from opweave.loops.nest import is_costly
+from opweave.loops.nest import Nest, is_costly
 from opweave.providers.cpu.codegen.builder import I8, I64, Number, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.codegen.numbers import memory_type
 from opweave.providers.cpu.lowering import Lowering
+from opweave.providers.cpu.tape import Buffer
 from opweave.providers.memory import ALIGNMENT
 
+_ZERO = np.zeros(1, FLOAT32)
 MAX_UNROLLED_COST = 8  # A dearer epilogue is written once, in a loop, to keep compilation quick.
 SECOND_LEVEL_BYTES = 512 << 10  # The least that CPUs of the last years have for each core.
 
@@ -115,3 +120,16 @@ class Epilogue:
                     start = emitter.pointer(place.buffer).at(emitter.index(place.offset), memory_type(place.dtype))
                     for line in range(0, count * place.dtype.itemsize, ALIGNMENT):
                         emitter.f.prefetch(start.at(line, I8), to_first_level=True)
+
+
+def zero_row(lowering: Lowering, length: Dim) -> Buffer:
+    if isinstance(length, int):
+        return lowering.weights(_ZERO, length, (length,), lambda out: None)
+    buffer, (variables, (at,)) = lowering.allocate(length * 4), loop_over((length,))
+    lowering.nest(Nest(variables, buffer, at, Literal(FLOAT32, 0)))
+    return buffer
+
+
+def even_share(total: int, most: int) -> int:
+    """The size of the parts when `total` is cut as evenly as it can be into the fewest parts of at most `most`."""
+    return math.ceil(total / math.ceil(total / most)) if total else 1

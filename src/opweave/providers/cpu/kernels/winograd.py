@@ -7,6 +7,7 @@ transformed back. All three steps run on one block of patches at a time, in a th
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,9 +23,15 @@ from opweave.loops.nest import typical
 from opweave.providers.cpu.codegen.builder import F32, I8, I64, PTR, Function, Module, Number, Reg, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels import tiles
-from opweave.providers.cpu.kernels.general import cpu_kernel
-from opweave.providers.cpu.kernels.products import ONLY_FLOAT32, zero_row
-from opweave.providers.cpu.kernels.support import SECOND_LEVEL_BYTES, Epilogue, Scratch, each_block
+from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
+from opweave.providers.cpu.kernels.support import (
+    SECOND_LEVEL_BYTES,
+    Epilogue,
+    Scratch,
+    each_block,
+    even_share,
+    zero_row,
+)
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.target import current_target
 
@@ -104,7 +111,7 @@ def winograd(lowering: Lowering, node: Node) -> None:
     grid = (images, dims.ceil_div(height, form.outputs), dims.ceil_div(width, form.outputs))
     patches, positions = dims.product(grid), form.side**2
     tile = tiles.choose_tile(lowering.target, patches, filters)
-    panels = typical(tile.panels(filters))
+    panels = dims.evaluate(tile.panels(filters), {})
     group_panels = max(count for count in range(1, GROUP_COLUMNS // tile.columns + 1) if panels % count == 0)
     groups, group_columns = panels // group_panels, group_panels * tile.columns
     block_patches = _patches_per_block(patches, tile.rows, positions * channels * 4)
@@ -193,8 +200,7 @@ def _patches_per_block(patches: dims.Dim, tile_rows: int, bytes_per_patch: int) 
     most = max(SECOND_LEVEL_BYTES // 2 // bytes_per_patch, 32) // tile_rows
     if not isinstance(patches, int):
         return most * tile_rows
-    needed = -(-patches // tile_rows)
-    return -(-needed // -(-needed // most)) * tile_rows
+    return even_share(math.ceil(patches / tile_rows), most) * tile_rows
 
 
 def _pack_weights(packed: Array, weights: Array, form: Form) -> None:
@@ -203,8 +209,9 @@ def _pack_weights(packed: Array, weights: Array, form: Form) -> None:
     tiles.pack_panels(taps, weights.reshape(9, channels, -1))
     transform = np.kron(form.matrices[1], form.matrices[1]).astype(np.float32)
     for panel, values in enumerate(taps):
-        transformed = transform @ values.reshape(9, -1)
-        packed[panel // group_panels, :, panel % group_panels] = transformed.reshape(positions, channels, width)
+        # Many small products: for a large one BLAS starts threads, which take seconds if the cores are busy.
+        target = packed[panel // group_panels, :, panel % group_panels].reshape(positions, -1, 8 * width)
+        np.matmul(transform, values.reshape(9, -1, 8 * width).swapaxes(0, 1), out=target.swapaxes(0, 1))
 
 
 def _combination(coefficients: Sequence[float], items: Sequence[Reg]) -> Reg:

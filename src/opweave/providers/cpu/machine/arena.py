@@ -18,12 +18,13 @@ HAND_OVER_BYTES = 128 << 10  # A larger result keeps its memory, rather than bei
 class Arena:
     """A slot is two registers: an address and a capacity. Slots start empty and grow when the machine asks."""
 
-    def __init__(self, registers: Array, slots: Sequence[int]) -> None:
+    def __init__(self, registers: Array, slots: Sequence[int], results: Sequence[Result]) -> None:
         self._array = registers.copy()
         self.registers = self._array.data.cast("B").cast("q")
         self.address: int = self._array.ctypes.data
         self.has_grown = False
         self._slots = slots
+        self._result_slots = {result.slot for result in results}
         self._loose: dict[int, Array] = {}  # By address: memory that belongs to one slot alone.
         self._adopt(allocate(0))
 
@@ -37,7 +38,7 @@ class Arena:
         self._loose.pop(address, None)
         self._loose[block.ctypes.data] = block
         self.registers[slot], self.registers[slot + 1] = block.ctypes.data, size
-        self.has_grown = True
+        self.has_grown |= slot not in self._result_slots  # A result may take its memory away after every call.
 
     def take(self, result: Result) -> Array:
         registers = self.registers
@@ -55,9 +56,8 @@ class Arena:
     def consolidate(self) -> None:
         """Between calls: put all slots into one block."""
         self.has_grown = False
-        if self._loose:
-            self._loose.clear()
-            self._adopt(allocate_lasting(sum(self.registers[slot + 1] for slot in self._slots)))
+        self._loose.clear()
+        self._adopt(allocate_lasting(sum(self.registers[slot + 1] for slot in self._slots)))
 
     def _adopt(self, block: Array) -> None:
         self._block, self._block_address = block, block.ctypes.data

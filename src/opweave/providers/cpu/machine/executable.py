@@ -17,8 +17,10 @@ from opweave.providers.cpu import jit
 from opweave.providers.cpu.machine.arena import Arena
 from opweave.providers.cpu.machine.native import native_machine
 from opweave.providers.cpu.machine.pool import POOL
-from opweave.providers.cpu.machine.program import Op, Program
+from opweave.providers.cpu.machine.program import Header, Op, Program
 from opweave.providers.cpu.target import host_targets
+
+_POSITION, _THREADS = int(Header.POSITION), int(Header.THREADS)  # Plain ints are quicker to look up.
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class NativeRegion:
         program = self.program
         library = jit.link(program.image, {name for _, name in program.kernel_addresses}) if program.image else None
         registers = program.registers.copy()
-        registers[1:5] = program.code.ctypes.data, POOL.address, 1, program.argument_block
+        registers[Header.CODE], registers[Header.POOL] = program.code.ctypes.data, POOL.address
+        registers[Header.ARGUMENT_BLOCK] = program.argument_block
         for register, name in program.kernel_addresses:
             registers[register] = library[name]  # type: ignore[index]
         for register, offset in program.constant_addresses:
@@ -49,25 +52,28 @@ class NativeRegion:
         try:
             arena = idle.pop()
         except IndexError:
-            arena = Arena(first_registers, program.slots)
+            arena = Arena(first_registers, program.slots, program.results)
         registers = arena.registers
-        registers[0], registers[program.threads] = 0, threads
+        registers[_POSITION], registers[_THREADS] = 0, threads
         for register, array in zip(program.inputs, inputs):
             registers[register] = id(array)
         for symbol, register in program.imports:
             registers[register] = bindings[symbol]
         # An arena that sees an error is not used again.
-        while program.code[position := execute(arena.address)] != Op.END:
-            registers[0] = self._attend(position, arena, threads)
+        while (position := execute(arena.address)) != program.end:
+            registers[_POSITION] = self._attend(position, arena)
         for symbol, register in program.exports:
             bindings[symbol] = registers[register]
-        results = [arena.take(result) for result in program.results]
-        if arena.has_grown:
-            arena.consolidate()
+        try:
+            results = [arena.take(result) for result in program.results]
+            if arena.has_grown:
+                arena.consolidate()
+        except MemoryError:
+            raise OutOfMemoryError("the model ran, but there is no memory left for its results.") from None
         idle.append(arena)
         return results
 
-    def _attend(self, position: int, arena: Arena, threads: int) -> int:
+    def _attend(self, position: int, arena: Arena) -> int:
         """Do what the machine stopped for, and give the word to go on from."""
         op, a, b = self.program.code[position : position + 3].tolist()
         registers = arena.registers
@@ -81,7 +87,7 @@ class NativeRegion:
                     position, arena, f"a tensor needs {registers[b]:,} bytes, which could not be had."
                 ) from None
         elif op == Op.LAUNCH and not registers[self.program.argument_block]:
-            POOL.wake(threads)
+            registers[_THREADS] = POOL.wake(registers[_THREADS])
         else:
             raise self._error(position, arena, "a tensor would have more than 2**63 bytes.")
         return position

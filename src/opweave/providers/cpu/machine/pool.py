@@ -6,14 +6,14 @@ import ctypes
 import os
 import threading
 
-from opweave.providers.cpu.machine import native
+from opweave.providers.cpu.machine import native, sharing
 from opweave.providers.memory import allocate
 from opweave.providers.registry import MAX_THREADS
 
 
 class Pool:
     def __init__(self) -> None:
-        self._words = allocate(8 * (native.QUEUES + MAX_THREADS * native.QUEUE_WORDS)).view("int64")
+        self._words = allocate(8 * (sharing.QUEUES + MAX_THREADS * sharing.QUEUE_WORDS)).view("int64")
         self.address: int = self._words.ctypes.data
         self.reset()
 
@@ -23,30 +23,39 @@ class Pool:
         self._lock = threading.Lock()
         self._gates: dict[int, threading.Semaphore] = {}
         if os.name == "posix":
-            self._words[native.YIELD_FUNCTION] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+            self._words[sharing.YIELD_FUNCTION] = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
 
-    def wake(self, threads: int) -> None:
+    def wake(self, threads: int) -> int:
+        """Gives how many threads there are to work with, which is fewer if the system will start no more."""
         with self._lock:
             for thread in range(1, threads):
-                if not self._words[_awake(thread)]:
-                    self._words[_awake(thread)] = 1
-                    self._gate(thread).release()
+                if thread not in self._gates:
+                    gate = threading.Semaphore(0)
+                    worker = threading.Thread(
+                        target=self._serve, args=(thread, gate), name=f"opweave-{thread}", daemon=True
+                    )
+                    try:
+                        worker.start()
+                    except RuntimeError:
+                        return thread
+                    self._gates[thread] = gate
+                if not self._words[_word(thread, sharing.AWAKE)]:
+                    self._words[_word(thread, sharing.AWAKE)] = 1
+                    self._gates[thread].release()
+        return threads
 
-    def _gate(self, thread: int) -> threading.Semaphore:
-        if thread not in self._gates:
-            self._gates[thread] = gate = threading.Semaphore(0)
-            threading.Thread(target=self._serve, args=(thread, gate), name=f"opweave-{thread}", daemon=True).start()
-        return self._gates[thread]
+    def tasks_done(self, thread: int) -> int:
+        return int(self._words[_word(thread, sharing.TASKS_DONE)])
 
     def _serve(self, thread: int, gate: threading.Semaphore) -> None:
         work = native.native_machine().work
         while gate.acquire():
             work(self.address, thread)
-            self._words[_awake(thread)] = 0
+            self._words[_word(thread, sharing.AWAKE)] = 0
 
 
-def _awake(thread: int) -> int:
-    return native.QUEUES + thread * native.QUEUE_WORDS + native.AWAKE
+def _word(thread: int, word: int) -> int:
+    return sharing.QUEUES + thread * sharing.QUEUE_WORDS + word
 
 
 POOL = Pool()

@@ -45,6 +45,16 @@ class Op(enum.IntEnum):
     LAUNCH = enum.auto()  # The kernel at address a, with the c (a number) registers that are listed at word b.
 
 
+class Header(enum.IntEnum):
+    """The first registers."""
+
+    POSITION = 0  # The word of the code to start from.
+    CODE = enum.auto()
+    POOL = enum.auto()
+    THREADS = enum.auto()
+    ARGUMENT_BLOCK = enum.auto()
+
+
 class LaunchWord(enum.IntEnum):
     """The registers that a launch lists. The kernel's own arguments follow."""
 
@@ -73,12 +83,12 @@ class Program:
     target: Target
     image: bytes  # The object file.
     code: Array
+    end: int  # The word of the END instruction.
     registers: Array  # Their first values.
     constants: Array  # Bytes.
     kernel_addresses: tuple[tuple[int, str], ...]  # Each is a register, and the kernel whose address it holds.
     constant_addresses: tuple[tuple[int, int], ...]  # Each is a register, and an offset into `constants`.
     inputs: tuple[int, ...]  # Registers that are given the identity of each input array.
-    threads: int  # The register for the number of threads.
     argument_block: int  # The first of the registers in which a kernel's arguments are gathered.
     symbols: tuple[tuple[Symbol, int], ...]
     imports: tuple[tuple[Symbol, int], ...]

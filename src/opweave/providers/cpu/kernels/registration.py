@@ -1,0 +1,36 @@
+"""Registers a kernel of this provider."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from opweave.ir.dtypes import FLOAT32, DType
+from opweave.ir.graph import Node
+from opweave.ir.primitive import Primitive
+from opweave.loops.fusion import Access, Role
+from opweave.providers.cpu.codegen.numbers import NATIVE_DTYPES
+from opweave.providers.cpu.lowering import Lowerer, Lowering
+from opweave.providers.registry import kernel
+
+ONLY_FLOAT32 = frozenset({FLOAT32})
+Lower = Callable[[Lowering, Node], None]
+
+
+def cpu_kernel(
+    primitive: type[Primitive],
+    reads: Sequence[Access],
+    *,
+    takes_epilogue: bool = False,
+    dtypes: frozenset[DType] = NATIVE_DTYPES,
+    constraint: Callable[[Node], str | None] | None = None,
+) -> Callable[[Lower], Lower]:
+    """`reads` says how each operand is read; its last entry covers all further ones."""
+
+    def role(node: Node) -> Role:
+        return Role([reads[min(at, len(reads) - 1)] for at in range(len(node.inputs))], takes_epilogue)
+
+    def decorate(lower: Lower) -> Lower:
+        kernel("cpu", primitive, dtypes=dtypes, constraint=constraint)(Lowerer(lower, role))
+        return lower
+
+    return decorate

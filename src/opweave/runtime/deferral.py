@@ -1,0 +1,75 @@
+"""Runs deferred nodes, keeping the plans that were compiled for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from opweave.errors import InvalidInputError, InvalidModelError
+from opweave.ir import dims
+from opweave.ir.dims import Symbol
+from opweave.ir.dtypes import Array
+from opweave.ir.graph import Graph
+from opweave.ir.prims.control import Deferred
+from opweave.ir.types import TensorType, Type, UnknownType, bind_sizes
+from opweave.providers.locks import COMPILING
+from opweave.runtime.plan import Call, Plan, run_steps
+
+MAX_DEFERRED_PLANS = 64  # For each deferred node; the least recently made is dropped.
+
+
+@dataclass(frozen=True)
+class RunDeferred:
+    """Translates and compiles when first reached with new ranks, dtypes or needed values."""
+
+    op: Deferred
+    operand_types: tuple[Type, ...]
+    compile: Callable[[Graph], Plan]
+    _plans: dict[Any, tuple[Plan, list[Type], list[Symbol]]] = field(default_factory=dict)
+
+    def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
+        # A deferred plan often ends in another deferred node. Following them in a loop keeps the stack flat.
+        waiting = []
+        plan = self._plan_for(operands, call)
+        while plan.steps and isinstance(following := plan.steps[-1].action, RunDeferred):
+            slots = run_steps(plan.steps[:-1], operands, call)
+            waiting.append((plan, slots))
+            operands = [slots[slot] for slot in plan.steps[-1].inputs]
+            plan = following._plan_for(operands, call)
+        results = plan.run_for_caller(operands, call)
+        for plan, slots in reversed(waiting):
+            slots.update(zip(plan.steps[-1].outputs, results))
+            results = plan.unshared_outputs(slots)
+        return results
+
+    def _plan_for(self, operands: list[Any], call: Call) -> Plan:
+        needed = [operands[at] for at in self.op.needed_values]
+        facts = [dims.evaluate(dim, call.bindings) for dim in self.op.needed_dims]
+        kinds = [(x.dtype, x.ndim) for x, known in zip(operands, self.operand_types) if isinstance(known, UnknownType)]
+        key = (*facts, *kinds, *((x.shape, repr(x.tolist())) for x in needed))
+        if (found := self._plans.get(key)) is None:
+            with COMPILING:
+                found = self._plans[key] = self._plans.get(key) or self._translate(operands, needed, facts)
+                if len(self._plans) > MAX_DEFERRED_PLANS:
+                    del self._plans[next(iter(self._plans))]
+        plan, types, symbols = found
+        if symbols:
+            bind_sizes(symbols, types, operands, call.bindings)
+        return plan
+
+    def _translate(
+        self, operands: list[Any], needed: list[Array], facts: list[int]
+    ) -> tuple[Plan, list[Type], list[Symbol]]:
+        types = list(self.operand_types)
+        symbols: list[Symbol] = []
+        for at, array in enumerate(operands):
+            if isinstance(types[at], UnknownType):
+                sizes = [Symbol(f"size{len(symbols) + axis}") for axis in range(array.ndim)]
+                types[at] = TensorType(array.dtype, tuple(size.dim for size in sizes))
+                symbols += sizes
+        try:
+            graph = self.op.translate(types, needed, dict(zip(self.op.needed_dims, facts)))
+        except InvalidModelError as error:
+            raise InvalidInputError(f"{error}\n  This node was {self.op.reason}.") from None
+        return self.compile(graph), types, symbols
