@@ -4,7 +4,7 @@ import pytest
 
 from opweave import passes
 from opweave.ir.verifier import verify
-from opweave.passes import run_stage
+from opweave.passes import run_rules
 from opweave.providers.cpu import jit
 from opweave.providers.cpu.machine.native import native_machine
 from opweave.providers.cpu.target import FORCING_VARIABLE, TARGETS, host_targets
@@ -14,12 +14,12 @@ from opweave.providers.cpu.target import FORCING_VARIABLE, TARGETS, host_targets
 def verify_every_graph(monkeypatch):
     """Before and after each stage of the passes."""
 
-    def verified(graph, stage):
+    def verified(graph, rules):
         verify(graph)
-        verify(rewritten := run_stage(graph, stage))
+        verify(rewritten := run_rules(graph, rules))
         return rewritten
 
-    monkeypatch.setattr(passes, "run_stage", verified)
+    monkeypatch.setattr(passes, "run_rules", verified)
 
 
 @pytest.fixture(params=["cpu", "reference"])

@@ -7,7 +7,8 @@ from onnx.helper import make_node
 from oracle import assert_matches_onnxruntime, declare, ints, make_graph, make_model, normal
 
 import opweave
-from opweave.providers.cpu.machine.program import Op
+from opweave.providers import cpu
+from opweave.providers.cpu.machine.program import LaunchWord, Op
 
 
 def branch(nodes, constants=None):
@@ -107,32 +108,48 @@ def test_a_loop_with_a_fallback_inside_runs_on_the_host():
         assert_matches_onnxruntime(model, *runs(n=[4], x=[normal(3)]), strict=False)
 
 
-def row_filling_model():
-    """Each row is the one before it plus 1."""
-    nodes = [
-        make_node("Gather", ["table", "i"], ["row"]),
-        make_node("Add", ["row", "one"], ["next_row"]),
-        make_node("Add", ["i", "step"], ["place"]),
-        make_node("ScatterND", ["table", "place", "next_row"], ["filled"]),
+def by_rows():
+    return [
+        make_node("Add", ["i", "one_int"], ["place"]),
+        make_node("ScatterND", ["table", "place", "row"], ["filled"]),
     ]
-    body = loop(nodes, ["table"], ["filled", "row"], {"one": np.float32(1), "step": ints(1)})
+
+
+def with_fed_axes():
+    nodes = by_rows()
+    nodes[0].input[0] = "vector"
+    return [make_node("Unsqueeze", ["i", "axes"], ["vector"]), *nodes]
+
+
+def by_columns():
+    nodes = by_rows()
+    nodes[1].input[0], nodes[1].output[0] = "turned", "written"
+    return [make_node("Transpose", ["table"], ["turned"]), *nodes, make_node("Transpose", ["written"], ["filled"])]
+
+
+@pytest.mark.parametrize(("writing", "axis"), [(by_rows, 0), (with_fed_axes, 0), (by_columns, 1)])
+def test_filling_a_tensor_row_by_row_never_copies_it_in_the_loop(writing, axis, monkeypatch):
+    """Each row is the one before it plus 1."""
+    reading = [make_node("Gather", ["table", "i"], ["last"], axis=axis), make_node("Add", ["last", "one"], ["row"])]
+    body = loop([*reading, *writing()], ["table"], ["filled", "last"], {"one": np.float32(1), "one_int": ints(1)})
+    inputs = [declare("n", "i8", []), declare("empty", "f", [["length", 8], [8, "length"]][axis])]
     node = make_node("Loop", ["n", "", "empty"], ["y", "rows"], body=body)
-    return make_model([node], [declare("n", "i8", []), declare("empty", "f", ["length", 8])], ["y", "rows"])
-
-
-def test_filling_a_tensor_row_by_row_never_copies_it_in_the_loop():
-    model, empty = opweave.load(row_filling_model(), strict=True), np.zeros((5001, 8), np.float32)
-    filled, rows = model.run({"n": np.array(5000), "empty": empty}).values()
-    np.testing.assert_array_equal(filled, np.arange(5001).repeat(8).reshape(-1, 8))
-    np.testing.assert_array_equal(rows, filled[:-1])
+    programs, compile_program = [], cpu.compile_program
+    monkeypatch.setattr(cpu, "compile_program", lambda *given: programs.append(compile_program(*given)) or programs[-1])
+    model = opweave.load(make_model([node], [*inputs, declare("axes", "i8", [1])], ["y", "rows"]), strict=True)
+    empty = np.zeros((5001, 8), np.float32).swapaxes(0, axis).copy()
+    filled, rows = model.run([5000, empty, [0]]).values()
+    np.testing.assert_array_equal(filled.swapaxes(0, axis), np.arange(5001).repeat(8).reshape(-1, 8))
+    np.testing.assert_array_equal(rows, filled.swapaxes(0, axis)[:-1])
     assert not empty.any()
 
-    [step] = model._entries().main.plan.steps
-    program = step.action.executable.program
+    [program] = programs
     instructions = program.code[: len(program.code) // 4 * 4].reshape(-1, 4).tolist()
     end = next(at for at, instruction in enumerate(instructions) if instruction[0] == Op.JUMP_BACK)
     copied = [program.registers[c] for op, _, _, c in instructions[instructions[end][2] // 4 : end] if op == Op.COPY]
     # A size that depends on the length would be computed in the run, and so start as 0.
+    launches = [b for op, _, b, _ in instructions[instructions[end][2] // 4 : end] if op == Op.LAUNCH]
+    assert all(program.registers[program.code[listed + LaunchWord.UNITS]] == 1 for listed in launches)
     assert copied and all(0 < size <= 8 * 4 for size in copied)
 
 
@@ -173,3 +190,22 @@ def test_a_long_chain_of_deferred_nodes():
     inputs = [declare("x0", "f", [2, 3]), *(declare(f"axes{at}", "i8", [1]) for at in range(300))]
     feeds = {"x0": normal(2, 3)} | {f"axes{at}": ints(at % 2) for at in range(300)}
     assert_matches_onnxruntime(make_model(nodes, inputs, ["x300"]), feeds, provider="reference")
+
+
+def test_rows_of_deferred_type_can_be_reversed_or_absent(provider):
+    squeeze = [make_node("Gather", ["x", "i"], ["item"]), make_node("ReduceSum", ["item", "axis"], ["row"])]
+    body = loop([make_node("Mul", ["i", "zero"], ["axis"]), *squeeze], [], ["row"], {"zero": ints(0)})
+    body.output[1].CopyFrom(declare("row", "i8", [1, 3]))
+    inputs = [declare("n", "i8", []), declare("x", "i8", [4, 2, 3])]
+    model, x = (
+        make_model([make_node("Loop", ["n", ""], ["y"], body=body)], inputs, ["y"]),
+        np.arange(24).reshape(4, 2, 3),
+    )
+    assert_matches_onnxruntime(model, *runs(n=[3, 0], x=[x, x]), provider=provider)
+
+    body = make_graph(
+        [make_node("Squeeze", ["item"], ["row"])], [declare("item", "f", None)], [declare("row", "f", [3])]
+    )
+    node = make_node("Scan", ["x"], ["y"], body=body, num_scan_inputs=1, scan_output_directions=[1])
+    loaded = opweave.load(make_model([node], [declare("x", "f", ["a", "b", 3])], ["y"]), [provider])
+    np.testing.assert_array_equal(loaded.run([normal(4, 1, 3)])["y"], normal(4, 1, 3)[::-1, 0])

@@ -4,14 +4,16 @@ import re
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 import scipy.special
 from networks import encoder_feeds, encoder_layer, residual_network
 from onnx import TensorProto
 from onnx.helper import make_node
-from oracle import Case, Stored, assert_matches_onnxruntime, declare, make_model, normal
+from oracle import Case, Stored, assert_matches_onnxruntime, declare, ints, make_model, normal
 
 import opweave
+from opweave.providers.cpu.codegen.emitter import Emitter
 
 
 def conv(name, image, weights, **attributes):
@@ -32,6 +34,14 @@ CASES = [
     conv("depthwise", (2, 19, 11, 21), (19, 1, 3, 3), pads=[1] * 4, group=19),
     conv("depthwise_strided", (1, 32, 15, 14), (32, 1, 5, 5), pads=[1, 2, 2, 2], strides=[2, 2], group=32),
     conv("depthwise_dilated", (1, 8, 15, 14), (8, 1, 3, 7), pads=[6] * 4, dilations=[2, 2], group=8),
+    conv("depthwise_wide", (1, 16, 70), (16, 1, 31), pads=[15, 15], group=16),
+    conv("depthwise_doubling", (1, 9, 8, 8), (18, 1, 3, 3), group=9),
+    Case("half", "MatMul", [normal(9, 40, dtype=np.float16), Stored(normal(40, 33, dtype=np.float16))]),
+    Case("one_row_by_a_fed_matrix", "Gemm", [normal(1, 70), normal(45, 70)], {"transB": 1}),
+    Case("in_strips", "Transpose", [normal(3, 131, 77)], {"perm": [0, 2, 1]}),
+    Case("few", "TopK", [np.round(normal(3, 900) * 20), ints(7)], outputs=2),
+    Case("many", "TopK", [np.round(normal(3, 900) * 20), ints(300)], outputs=2),
+    Case("largest_step", "Slice", [normal(5, 4), *map(Stored, (ints(1), ints(9), ints(0), ints(2**63 - 1)))]),
     Case("one_query", "Attention", [normal(1, 2, 1, 16), normal(1, 2, 45, 16), normal(1, 2, 45, 24)], opset=23),
     Case("blocks", "Attention", [normal(2, 2, 53, 13), normal(2, 2, 70, 13), normal(2, 2, 70, 9)], opset=23),
     Case("long_rows", "Softmax", [normal(3, 5001)]),
@@ -68,13 +78,27 @@ def test_networks_reach_the_tuned_kernels_with_their_neighbours_fused(compilatio
 
 
 def run_node(op, x, **attributes):
-    model = make_model([make_node(op, ["x"], ["y"], **attributes)], [declare("x", x.dtype, ["n"])], ["y"])
+    model = make_model(
+        [make_node(op, ["x"], ["y"], **attributes)],
+        [declare("x", x.dtype, ["n"])],
+        ["y"],
+        opset=onnx.defs.onnx_opset_version(),
+    )
     return opweave.load(model, strict=True).run([x])["y"]
 
 
 @pytest.mark.parametrize(
     ("op", "exact", "last_places"),
-    [("Exp", np.exp, 2), ("Log", np.log, 3), ("Erf", scipy.special.erf, 6), ("Tanh", np.tanh, 6)],
+    [
+        ("Exp", np.exp, 2),
+        ("Log", np.log, 3),
+        ("Erf", scipy.special.erf, 6),
+        ("Tanh", np.tanh, 6),
+        ("Sin", np.sin, 2),
+        ("Cos", np.cos, 2),
+        ("Expm1", np.expm1, 5),
+        ("Log1p", np.log1p, 5),
+    ],
 )
 def test_vector_functions_over_all_magnitudes(op, exact, last_places, vector_width):
     patterns = np.arange(0, 2**32, 4099, dtype=np.uint64).astype(np.uint32).view(np.float32)
@@ -117,3 +141,26 @@ def test_rows_that_are_wholly_masked_give_zeros_when_the_exporter_guards_them(pr
     feeds["mask"][1], feeds["mask"][2, :3] = -np.inf, -np.inf
     inputs = [declare(name, "f", array.shape) for name, array in feeds.items()]
     assert_matches_onnxruntime(make_model(nodes, inputs, ["y"], {"zero": np.float32(0)}), feeds, provider=provider)
+
+
+def test_a_long_sum_across_an_outer_axis_stays_accurate(provider):
+    x = np.maximum(normal(2**20, 8), 0) + np.float32(0.1)
+    node = make_node("ReduceMean", ["x", "axes"], ["y"])
+    model = opweave.load(make_model([node], [declare("x", "f", ["n", 8])], ["y"], {"axes": ints(0)}), [provider])
+    np.testing.assert_allclose(model.run([x])["y"][0], x.mean(0, np.float64), rtol=1e-5)
+
+
+def test_a_normalisation_reads_its_row_three_times_however_long(monkeypatch):
+    """For the mean, the variance and the result. A reduction inside another one's loop would be quadratic."""
+    depths, write, open_folds = [], Emitter._fold, []
+
+    def counted(emitter, fold):
+        depths.append(sum(variable in emitter.f.known for outer in open_folds for variable in outer.over))
+        open_folds.append(fold)
+        result = write(emitter, fold)
+        open_folds.pop()
+        return result
+
+    monkeypatch.setattr(Emitter, "_fold", counted)
+    Case("", "LayerNormalization", [normal(2, 4096), Stored(normal(4096))]).check("cpu")
+    assert depths == [0, 0] * 2

@@ -196,3 +196,14 @@ def test_faults_of_external_data(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"weights.bin", b"../ghts.bin"))
     with pytest.raises(opweave.InvalidModelError, match="must be within the model's folder"):
         opweave.load(path)
+
+
+def test_packed_external_data_needs_no_length(tmp_path):
+    source = onnx.load_from_string(make_model([make_node("Cast", ["w"], ["y"], to=TensorProto.INT8)], [], ["y"]))
+    weights = source.graph.initializer.add(
+        name="w", dims=[4], data_type=TensorProto.INT4, data_location=TensorProto.EXTERNAL
+    )
+    weights.external_data.add(key="location", value="weights.bin")
+    (tmp_path / "weights.bin").write_bytes(bytes([0x21, 0xF3, 0x77, 0x77]))
+    onnx.save(source, tmp_path / "model.onnx")
+    assert opweave.load(tmp_path / "model.onnx").run({})["y"].tolist() == [1, 2, 3, -1]

@@ -73,7 +73,7 @@ def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
     where = f"{file}: input {quoted(spec.name)}"
     try:
         array = np.asarray(fed)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInputError(f"{where} is not a tensor: {error}") from None
     if array.dtype.kind in "SUO":
         if not all(isinstance(item, str | bytes) for item in array.flat):

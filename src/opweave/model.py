@@ -38,7 +38,7 @@ def load(
     if `strict`; for a deferred node, when a run reaches it.
     `threads` defaults to the cores that this process may use. `shapes` pins open dims, by input name.
     """
-    if isinstance(providers, str) or not isinstance(providers, Sequence) or not providers:
+    if not (isinstance(providers, list | tuple) and providers and all(isinstance(name, str) for name in providers)):
         raise InvalidInputError(f'providers is {providers!r}, but it must be a list of names, such as ["cpu"].')
     if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
         raise InvalidInputError(f"threads is {threads!r}, but it must be None or a number from 1 to {MAX_THREADS}.")
@@ -72,7 +72,7 @@ class Model:
     ) -> dict[str, Array]:
         """Run on feeds given by name, or in the order of `inputs`. `outputs` may name any tensors, inner ones too."""
         entries = self._entries()
-        if targets or signature is not None:
+        if (targets is not None and len(targets)) or signature is not None:
             _refuse_signature(entries.source, signature)
             raise InvalidInputError(f"targets is {targets!r}, but {entries.source.format} nodes have no effects.")
         arrays, shapes = [], []

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from onnx import helper
+from onnx.helper import make_node
 from oracle import Case, Stored, assert_close, declare, ints, make_model, normal
 
 import opweave
 from opweave.errors import InvalidInputError
-from opweave.ir.prims.ordering import ArgSort
 
 BLOCK = normal(3, 20, 4)
 TIES = np.round(BLOCK)
@@ -45,9 +45,12 @@ def test_ordering(case, provider):
     case.check(provider)
 
 
-@pytest.mark.parametrize(("descending", "expected"), [(False, ints(1, 3, 2, 0, 4)), (True, ints(2, 1, 3, 0, 4))])
-def test_nan_sorts_last_and_zeros_are_equal(descending, expected):
-    assert_close(ArgSort(descending).reference(np.float32([np.nan, 0, np.inf, -0.0, -np.nan])), expected)
+@pytest.mark.parametrize(("largest", "expected"), [(0, ints(1, 3, 2, 0, 4)), (1, ints(0, 4, 2, 1, 3))])
+def test_sorting_is_stable_and_takes_nan_for_the_largest(largest, expected, provider):
+    node = make_node("TopK", ["x", "k"], ["values", "indices"], largest=largest)
+    model = make_model([node], [declare("x", "f", [5])], ["indices"], {"k": ints(5)})
+    x = np.float32([np.nan, 0, np.inf, -0.0, -np.nan])
+    assert_close(opweave.load(model, providers=[provider]).run([x])["indices"], expected)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ class SourceGraph:
     outputs: tuple[str, ...]
     operations: Sequence[Operation]
     constants: Mapping[str, Array]
+    declared: Mapping[str, TensorSpec] = field(default_factory=dict)  # What the file says of inputs and outputs.
     producers: dict[str, Operation] = field(init=False)
     outer: tuple[str, ...] = field(init=False)  # Names that it reads and does not define.
 

@@ -27,6 +27,7 @@ class Scope:
     constants: Mapping[str, Array] = field(default_factory=dict)
     outer: Scope | None = None
     values: dict[str, Value] = field(default_factory=dict)
+    inherited: set[str] = field(default_factory=set)  # The names among `values` that are the outer scope's.
 
     def __getitem__(self, name: str) -> Value:
         if name not in self.values:
@@ -34,6 +35,7 @@ class Scope:
                 self.values[name] = self.graph.constant(self.constants[name])
             elif self.outer is not None:
                 self.values[name] = self.graph.adopt(self.outer[name])
+                self.inherited.add(name)
             else:
                 raise InvalidModelError(f"it reads {quoted(name)}, which no input, initialiser or node defines.")
         return self.values[name]
@@ -62,6 +64,14 @@ def translate(scope: Scope, operations: Iterable[Operation], wanted: Sequence[st
     return [scope[name] for name in wanted]
 
 
+class _NeededFromOutside(NotKnownYet):
+    """Defers the node that owns a subgraph, so that a loop is compiled whole rather than run from Python."""
+
+    def __init__(self, needed: Value, name: str) -> None:
+        super().__init__(needed)
+        self.name = name
+
+
 def _translate_operation(scope: Scope, operation: Operation, deferral: _Deferral) -> None:
     inputs: list[Value | None] = []
     try:
@@ -76,7 +86,13 @@ def _translate_operation(scope: Scope, operation: Operation, deferral: _Deferral
             deferral.needed_dims[missing.needed] = None
             deferral.add(operation, f"the value of {missing.needed}")
         else:
-            name = operation.inputs[inputs.index(missing.needed)]
+            name = (
+                missing.name
+                if isinstance(missing, _NeededFromOutside)
+                else operation.inputs[inputs.index(missing.needed)]
+            )
+            if name in scope.inherited:
+                raise _NeededFromOutside(missing.needed, name) from None
             deferral.needed_values[name] = None
             deferral.add(operation, f"the value of {quoted(name)}")
     except OpweaveError as error:

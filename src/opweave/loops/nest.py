@@ -83,6 +83,7 @@ class Schedule:
     outer: list[Loop]  # Their iterations are independent units of work.
     inner: list[Loop]  # Run within a unit, after what depends on the outer loops alone. The last is vectorised.
     shares_reduction: bool  # A unit begins with a reduction, so it should not be cut into smaller ones.
+    reuses_lines: Loop | None = None  # In a transpose, the outer loop along which the vectors' cache lines go on.
 
 
 def schedule(nest: Nest, lanes: int) -> Schedule:
@@ -100,7 +101,12 @@ def schedule(nest: Nest, lanes: int) -> Schedule:
     if best is None or (inside_fold is not None and not sharing and inside_fold + 1 / lanes < costs[best]):
         return Schedule(loops, [], False)
     inner = [*(loop for loop in sharing if loop is not best), best]
-    return Schedule([loop for loop in loops if loop not in inner], inner, bool(sharing))
+    outer = [loop for loop in loops if loop not in inner]
+    strided = (
+        [] if folds else [each for each in (nest.offset, *offsets) if stride_along(each, best.variable) not in (0, 1)]
+    )
+    along = (loop for loop in outer if any(stride_along(each, loop.variable) == 1 for each in strided))
+    return Schedule(outer, inner, bool(sharing), next((loop for loop in along if typical(loop.extent) >= 16), None))
 
 
 def operation_count(value: Expr) -> Dim:

@@ -9,8 +9,8 @@ from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import BOOL, INT64
-from opweave.ir.graph import Graph, Value, graph_of
-from opweave.ir.prims.control import Cond, While
+from opweave.ir.graph import Graph, Value, apply, graph_of
+from opweave.ir.prims.control import Cond, Deferred, While
 from opweave.ir.types import TensorType, Type, UnknownType
 
 Branch = Callable[[Graph], Sequence[Value]]
@@ -101,3 +101,16 @@ def scan(
         return inner.constant(True), *step(inner, carried, [ops.take(sequence, at, 0) for sequence in sequences])
 
     return while_loop(graph.constant(True), length, initial, body)
+
+
+def once_typed(x: Value, function: Callable[[Value], Value]) -> Value:
+    """`function(x)`, put off until a run if the type of `x` is unknown."""
+    if x.type != UnknownType():
+        return function(x)
+
+    def translate(types: Sequence[Type], *known: object) -> Graph:
+        graph = Graph()
+        graph.outputs = [function(graph.add_input(types[0]))]
+        return graph
+
+    return apply(Deferred(translate, (), (), (), 1, x.graph.origins, "deferred until a run gives a rank"), x)

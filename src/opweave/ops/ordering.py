@@ -6,15 +6,10 @@ from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.dims import Dim
-from opweave.ir.dtypes import BOOL, FLOATS, INT32, INT64, STRING
+from opweave.ir.dtypes import BOOL, INT32, INT64, STRING
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.ordering import ArgSort, Cumulative
 from opweave.ir.prims.reduction import identity
-
-
-def argsort(x: Value, axis: int, *, descending: bool = False) -> Value:
-    """In either direction, equal elements keep their order and NaNs come last."""
-    return ops.move_axis(apply(ArgSort(descending), ops.move_axis(x, axis, -1)), -1, axis)
 
 
 def top_k(x: Value, k: Dim, axis: int, *, largest: bool = True) -> tuple[Value, Value]:
@@ -22,12 +17,7 @@ def top_k(x: Value, k: Dim, axis: int, *, largest: bool = True) -> tuple[Value, 
     axis = ops.normalize_axis(axis, x.rank)
     fits = dims.at_most(0, k) * dims.at_most(k, x.shape[axis])
     x.graph.require(fits, f"k is {{}}, but it must be from 0 to {{}}, the size of axis {axis}.", k, x.shape[axis])
-    if largest and x.dtype in FLOATS:
-        # The ascending order read backwards starts with NaN; sorting the flipped axis keeps ties in order.
-        order = x.shape[axis] - 1 - ops.flip(argsort(ops.flip(x, axis), axis), axis)
-    else:
-        order = argsort(x, axis, descending=largest)
-    indices = ops.narrow(order, axis, 0, k)
+    indices = ops.move_axis(apply(ArgSort(dims.maximum(k, 0), largest), ops.move_axis(x, axis, -1)), -1, axis)
     return ops.take_along_axis(x, indices, axis), indices
 
 

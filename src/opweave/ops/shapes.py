@@ -166,6 +166,8 @@ def slice_axis(x: Value, axis: int, start: Dim, stop: Dim, step: Dim = 1) -> Val
     axis = normalize_axis(axis, x.rank)
     x.graph.require(1 - dims.equal(step, 0), "a step is 0, but it must be positive or negative.")
     size, backwards = x.shape[axis], dims.less(step, 0)
+    if isinstance(step, int) and abs(step) > (longest := max(min(dims.bounds(size)[1], 2**48), 1)):
+        step = longest if step > 0 else -longest  # It takes the same one element, and cannot overflow.
 
     def within(bound: Dim) -> Dim:
         if isinstance(bound, int) and abs(bound) >= dims.MAX_MAGNITUDE:

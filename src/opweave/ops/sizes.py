@@ -50,7 +50,7 @@ def to_dims(x: Value) -> Shape:
     """The elements of an integer tensor as dims: symbolic if they follow from shapes, else read when it has run."""
     _check_integers(x)
     table = x.symbolic if x.constant is None else x.constant
-    if table is not None:
+    if table is not None and not any(map(_may_overflow, table.flat)):
         return tuple(dim if isinstance(dim, SymDim) else _clamped(int(dim)) for dim in table.flat)
     count = decide(x.graph, x.size)
     flat = apply(Reshape((count,)), x if x.dtype == INT64 else apply(Cast(INT64), x))
@@ -67,6 +67,11 @@ _RECENT_NODES = 256  # Reading a tensor twice is harmless, but the two sets of s
 
 def to_dim(x: Value) -> Dim:
     return to_dims(apply(Reshape(()), x))[0]
+
+
+def _may_overflow(dim: Dim) -> bool:
+    """As a choice between a size and INT64_MAX would."""
+    return isinstance(dim, SymDim) and any(abs(coefficient) > 2**40 for coefficient in dim.terms.values())
 
 
 def _clamped(number: int) -> int:

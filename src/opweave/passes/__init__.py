@@ -6,13 +6,12 @@ from collections.abc import Callable
 
 from opweave.ir.graph import Graph, Node
 from opweave.passes import layout, recognise, simplify, weights  # noqa: F401  Importing registers the rules.
-from opweave.passes.rewriting import Stage, expand_composites, remove_dead_nodes, run_stage
+from opweave.passes.rewriting import Rules, Stage, expand_composites, remove_dead_nodes, rules_of, run_rules
 
 
-def optimise(graph: Graph, is_claimed: Callable[[Node], bool]) -> Graph:
-    """`is_claimed` says which composites a provider will run whole; the others are decomposed."""
+def optimise(graph: Graph, is_claimed: Callable[[Node], bool], last_rules: Rules = ()) -> Graph:
+    """`is_claimed` says which composites a provider will run whole, and `last_rules` are that provider's own."""
     graph = remove_dead_nodes(graph)
     for stage in Stage:
-        graph = run_stage(graph, stage)
-    expanded = expand_composites(graph, is_claimed)
-    return graph if expanded is graph else run_stage(expanded, Stage.SIMPLIFY)
+        graph = run_rules(graph, rules_of(stage))
+    return run_rules(expand_composites(graph, is_claimed), [*rules_of(Stage.SIMPLIFY), *last_rules])

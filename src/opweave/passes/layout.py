@@ -14,7 +14,7 @@ from opweave import ops
 from opweave.ir.graph import Value, apply
 from opweave.ir.primitive import Primitive
 from opweave.ir.prims.elementwise import POINTWISE
-from opweave.ir.prims.indexing import Gather
+from opweave.ir.prims.indexing import Gather, Scatter
 from opweave.ir.prims.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose, matching_runs
 from opweave.ir.prims.reduction import Reduce
 from opweave.ops.composites import Normalizing
@@ -107,3 +107,18 @@ def sink_through_reshape(op: Reshape, x: Value) -> Value | None:
     order = [axis for _, axes in runs for axis in axes]
     inner = ops.reshape(x.operands[0], [op.shape[axis] for axis in order])
     return ops.transpose(inner, [order.index(axis) for axis in range(len(order))])
+
+
+@rewrite(Scatter, stage=Stage.LAYOUT)
+def sink_through_scatter(op: Scatter, x: Value, updates: Value, *indices: Value) -> Value | None:
+    """Exporters write to an inner axis by moving it to the front and back again, which would copy the whole tensor."""
+    transpose = x.op
+    if not isinstance(transpose, Transpose):
+        return None
+    count, picked = len(indices), indices[0].rank
+    first = transpose.perm[op.axis]
+    if transpose.perm[op.axis : op.axis + count] != tuple(range(first, first + count)):
+        return None
+    sources = [*transpose.perm[: op.axis], *[first] * picked, *transpose.perm[op.axis + count :]]
+    in_order = ops.transpose(updates, sorted(range(updates.rank), key=sources.__getitem__))
+    return apply(transpose, apply(Scatter(first, op.combine), x.operands[0], in_order, *indices))

@@ -29,6 +29,7 @@ class Stage(enum.Enum):
 
 
 Rule = Callable[..., Value | None]
+Rules = Sequence[tuple[tuple[type[Primitive], ...], Rule]]  # Each with the primitives that it is offered.
 R = TypeVar("R", bound=Rule)
 _RULES: dict[Stage, list[tuple[tuple[type[Primitive], ...], Rule]]] = defaultdict(list)
 
@@ -46,7 +47,7 @@ def rewrite(*roots: type[Primitive], stage: Stage) -> Callable[[R], R]:
 class RewritingGraph(Graph):
     """A graph that applies rules to whatever is built in it, a rule's own results included."""
 
-    def __init__(self, rules: Sequence[tuple[tuple[type[Primitive], ...], Rule]]) -> None:
+    def __init__(self, rules: Rules) -> None:
         super().__init__()
         self.rules = rules
         self.uses: Counter[Value] = Counter()  # How often the old graph used what each value stands for.
@@ -108,11 +109,15 @@ def _rebuilt(graph: Graph, new: RewritingGraph, build: Callable[[Node, Any], Seq
     return remove_dead_nodes(new)
 
 
-def run_stage(graph: Graph, stage: Stage) -> Graph:
-    new = RewritingGraph(_RULES[Stage.SIMPLIFY] + (_RULES[stage] if stage != Stage.SIMPLIFY else []))
+def rules_of(stage: Stage) -> Rules:
+    return _RULES[Stage.SIMPLIFY] + (_RULES[stage] if stage != Stage.SIMPLIFY else [])
+
+
+def run_rules(graph: Graph, rules: Rules) -> Graph:
+    new = RewritingGraph(rules)
 
     def build(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-        return new.emit(node.op.with_subgraphs(lambda inner: run_stage(inner, stage)), *inputs)
+        return new.emit(node.op.with_subgraphs(lambda inner: run_rules(inner, rules)), *inputs)
 
     return _rebuilt(graph, new, build)
 

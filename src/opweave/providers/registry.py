@@ -14,6 +14,7 @@ from opweave.ir.dtypes import Array, DType, dtype_name
 from opweave.ir.graph import Graph, Node
 from opweave.ir.primitive import Primitive
 from opweave.ir.types import TensorType
+from opweave.passes.rewriting import Rules
 
 MAX_THREADS = 256
 PROVIDERS = {"cpu": "opweave.providers.cpu", "reference": "opweave.providers.reference"}
@@ -32,6 +33,8 @@ class Executable(Protocol):
 
 class Provider(Protocol):
     """A module that registers its kernels when imported."""
+
+    REWRITES: Rules  # They run after the portable passes, if it is the first provider.
 
     def compile_region(self, region: Graph, exports: Sequence[Symbol]) -> Executable: ...
 

@@ -21,7 +21,7 @@ from opweave.runtime.plan import AccessResource, Action, Plan, RunBranch, RunLoo
 
 
 def compile_graph(graph: Graph, placement: Placement) -> Plan:
-    graph = optimise(graph, placement.is_claimed)
+    graph = optimise(graph, placement.is_claimed, load_provider(placement.order[0]).REWRITES)
     placement.record(graph)
     return _plan(graph, placement)
 

@@ -46,7 +46,11 @@ class RunDeferred:
     def _plan_for(self, operands: list[Any], call: Call) -> Plan:
         needed = [operands[at] for at in self.op.needed_values]
         facts = [dims.evaluate(dim, call.bindings) for dim in self.op.needed_dims]
-        kinds = [(x.dtype, x.ndim) for x, known in zip(operands, self.operand_types) if isinstance(known, UnknownType)]
+        kinds = [
+            (x.dtype, x.ndim, x.shape == (0,))
+            for x, known in zip(operands, self.operand_types)
+            if isinstance(known, UnknownType)
+        ]
         key = (*facts, *kinds, *((x.shape, repr(x.tolist())) for x in needed))
         if (found := self._plans.get(key)) is None:
             with COMPILING:
@@ -64,7 +68,9 @@ class RunDeferred:
         types = list(self.operand_types)
         symbols: list[Symbol] = []
         for at, array in enumerate(operands):
-            if isinstance(types[at], UnknownType):
+            if isinstance(types[at], UnknownType) and array.shape == (0,):
+                types[at] = TensorType(array.dtype, (0,))  # What a loop that never ran gives for rows of unknown type.
+            elif isinstance(types[at], UnknownType):
                 sizes = [Symbol(f"size{len(symbols) + axis}") for axis in range(array.ndim)]
                 types[at] = TensorType(array.dtype, tuple(size.dim for size in sizes))
                 symbols += sizes

@@ -103,7 +103,8 @@ class _Reader:
             constants[_text(sparse.values.name)] = read_sparse_tensor(sparse, self.files)
         inputs = tuple(name for name in _names(each.name for each in graph.input) if name not in constants)
         outputs = _names(each.name for each in graph.output)
-        return SourceGraph(inputs, outputs, [self.operation(node) for node in graph.node], constants)
+        declared = {spec.name: spec for spec in (_spec(each, is_input=False) for each in (*graph.input, *graph.output))}
+        return SourceGraph(inputs, outputs, [self.operation(node) for node in graph.node], constants, declared)
 
     def operation(self, node: NodeProto) -> Operation:
         domain, op, inputs, outputs = _domain(node.domain), _text(node.op_type), _names(node.input), _names(node.output)

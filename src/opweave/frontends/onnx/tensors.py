@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
+import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from opweave.errors import InvalidModelError, UnsupportedError, quoted
 from opweave.frontends.files import Files
-from opweave.ir.dtypes import ALL, STRING, Array, DType
+from opweave.ir.dtypes import ALL, STRING, SUB_BYTE_INTEGERS, TINY_FLOATS, Array, DType
 from opweave.ir.types import TensorType
 
 
@@ -29,9 +30,10 @@ def read_tensor(tensor: TensorProto, files: Files, raw: memoryview | None = None
         dtype, shape = onnx_dtype(tensor.data_type), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise InvalidModelError(f"its shape is {list(shape)}, but no size may be negative.")
+        bits = _bits(dtype)
         if tensor.data_location == TensorProto.EXTERNAL:
-            raw = _external_data(tensor, files, math.prod(shape) * dtype.itemsize)
-        if raw is not None and dtype != STRING and len(raw) == math.prod(shape) * dtype.itemsize > dtype.itemsize:
+            raw = _external_data(tensor, files, math.ceil(math.prod(shape) * bits / 8))
+        if raw is not None and dtype != STRING and bits >= 8 and len(raw) == math.prod(shape) * dtype.itemsize > 0:
             return np.frombuffer(raw, dtype).reshape(shape)
         if raw is not None:
             tensor = TensorProto(dims=shape, data_type=tensor.data_type, raw_data=bytes(raw), name=tensor.name)
@@ -54,7 +56,13 @@ def read_sparse_tensor(sparse: SparseTensorProto, files: Files) -> Array:
     return dense
 
 
-def _external_data(tensor: TensorProto, files: Files, unpacked_bytes: int) -> memoryview:
+def _bits(dtype: DType) -> int:
+    if dtype in SUB_BYTE_INTEGERS:
+        return ml_dtypes.iinfo(dtype).bits
+    return ml_dtypes.finfo(dtype).bits if dtype in TINY_FLOATS else 8 * dtype.itemsize
+
+
+def _external_data(tensor: TensorProto, files: Files, whole_length: int) -> memoryview:
     fields = {entry.key: str(entry.value) for entry in tensor.external_data}
     location = fields.get("location", "")
     numbers = [fields.get(key) or "0" for key in ("offset", "length")]
@@ -66,4 +74,4 @@ def _external_data(tensor: TensorProto, files: Files, unpacked_bytes: int) -> me
         raise InvalidModelError(
             f"its data ends at byte {offset + length} of {quoted(location)}, which is truncated at {len(content)}."
         )
-    return content[offset : offset + (length or unpacked_bytes)]
+    return content[offset : offset + (length or whole_length)]

@@ -7,32 +7,39 @@ from typing import Any
 
 import numpy as np
 
-from opweave.ir.dtypes import FLOATS, INT64, Array
-from opweave.ir.primitive import Primitive, check, common_dtype
+from opweave.ir import dims
+from opweave.ir.dims import Dim
+from opweave.ir.dtypes import INT64, Array
+from opweave.ir.primitive import Primitive, Requirement, check, common_dtype
 from opweave.ir.prims.elementwise import FUNCTIONS, ORDERED, widened
 from opweave.ir.types import TensorType
 
 
 @dataclass(frozen=True)
 class ArgSort(Primitive):
-    """The indices that sort the last axis.
+    """The first `count` of the indices that sort the last axis.
 
-    In either direction, equal elements keep their order, -0 equals 0, and NaNs come last.
+    In either direction equal elements keep their order, -0 equals 0, and NaN is the largest value.
     """
 
+    count: Dim
     descending: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         check(x.rank > 0, f"{x} cannot be sorted: it needs at least one axis.")
         common_dtype("sorting", x, allowed=ORDERED)
-        return TensorType(INT64, x.shape)
+        return TensorType(INT64, (*x.shape[:-1], self.count))
+
+    def requirements(self, x: TensorType) -> list[Requirement]:
+        fits = dims.at_most(0, self.count) * dims.at_most(self.count, x.shape[-1])
+        return [Requirement(fits, "{} elements are wanted, but there are {}.", (self.count, x.shape[-1]))]
 
     def reference(self, x: Array) -> Array:
-        keys = widened(x)
-        if self.descending:
-            # Inverting the bits reverses the order of integers without overflow at the least one.
-            keys = -keys if x.dtype in FLOATS else ~keys
-        return np.argsort(keys, axis=-1, kind="stable").astype(INT64, copy=False)
+        if not self.descending:
+            return np.argsort(widened(x), axis=-1, kind="stable")[..., slice(self.count)]
+        # Sorting the flipped row and flipping the result keeps ties in order.
+        order = x.shape[-1] - 1 - np.argsort(widened(x)[..., ::-1], axis=-1, kind="stable")[..., ::-1]
+        return order[..., slice(self.count)]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweave.ir import expr
-from opweave.ir.dtypes import Array, DType, compute_dtype, extremes
+from opweave.ir.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype, extremes
 from opweave.ir.expr import Expr, Index, Operand
 from opweave.ir.primitive import Primitive, check, common_dtype
 from opweave.ir.prims.elementwise import FUNCTIONS, widened
@@ -34,7 +34,8 @@ class Reduce(Primitive):
 
     def reference(self, x: Array) -> Array:
         ufunc: Any = FUNCTIONS[self.function].reference
-        wide = widened(x)
+        # Across an outer axis NumPy adds one term after another, which in float32 loses too much.
+        wide = x.astype(FLOAT64) if x.dtype in FLOATS and self.function == "add" else widened(x)
         total = ufunc.reduce(wide, self.axes, wide.dtype, keepdims=True, initial=identity(self.function, x.dtype))
         return total.astype(x.dtype)
 

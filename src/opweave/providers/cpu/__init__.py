@@ -13,6 +13,7 @@ from opweave.providers.cpu.codegen.builder import Module
 from opweave.providers.cpu.lowering import Lowering, byte_size
 from opweave.providers.cpu.machine.executable import NativeRegion
 from opweave.providers.cpu.machine.program import Program
+from opweave.providers.cpu.rewrites import REWRITES as REWRITES
 from opweave.providers.cpu.tape import Fed, Temporary
 from opweave.providers.cpu.target import Target, current_target
 

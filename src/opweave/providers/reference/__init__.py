@@ -18,6 +18,8 @@ from opweave.ir.storage import detached
 from opweave.ir.types import Type, bind_sizes
 from opweave.providers.registry import kernel
 
+REWRITES = ()
+
 
 def _lacks_numpy_meaning(node: Node) -> str | None:
     return None if hasattr(node.op, "reference") else f"{node.op.name} has no NumPy meaning"

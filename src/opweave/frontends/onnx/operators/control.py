@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.signatures import Ints, NodeContext, onnx_op
-from opweave.frontends.source import SourceGraph
+from opweave.frontends.source import SourceGraph, TensorSpec
 from opweave.ir.graph import Graph, Value
 from opweave.ir.types import UnknownType
 from opweave.ops import control
@@ -36,11 +37,29 @@ def loop(
     trips: Value | None = None, condition: Value | None = None, *initial: Value, body: SourceGraph, node: NodeContext
 ) -> Sequence[Value]:
     def iterate(graph: Graph, at: Value, carried: Sequence[Value]) -> tuple[Value, Sequence[Value], Sequence[Value]]:
-        again, *results = node.scope.call(body, graph, [at, graph.constant(True), *carried])
+        scalars = map(_as_declared, (at, graph.constant(True)), map(body.declared.get, body.inputs))
+        again, *results = node.scope.call(body, graph, [*scalars, *carried])
         return again, results[: len(initial)], results[len(initial) :]
 
     limit = None if trips is None else ops.to_dim(trips)
-    return control.while_loop(condition or node.graph.constant(True), limit, initial, iterate)
+    results = list(control.while_loop(condition or node.graph.constant(True), limit, initial, iterate))
+    for at, name in enumerate(body.outputs[1 + len(initial) :], len(initial)):
+        if results[at].type == UnknownType():
+            results[at] = control.once_typed(results[at], partial(_stack_of, body.declared[name]))
+    return results
+
+
+def _as_declared(scalar: Value, spec: TensorSpec | None) -> Value:
+    """Some exporters declare the iteration and the condition as vectors of one element."""
+    return ops.reshape(scalar, (1,)) if spec and spec.shape == (1,) else scalar
+
+
+def _stack_of(row: TensorSpec, stack: Value) -> Value:
+    """If the body never ran and so was never translated, only the file can say what its rows would have been."""
+    stack = ops.cast(stack, row.dtype or stack.dtype)
+    if stack.shape != (0,) or not row.shape:
+        return stack
+    return ops.reshape(stack, (0, *(size if isinstance(size, int) else 0 for size in row.shape)))
 
 
 @onnx_op("Scan", since=9)
@@ -69,7 +88,9 @@ def scan(
         sequences[at] = ops.flip(sequences[at], 0) if backwards else sequences[at]
     results = list(control.scan(inputs[:states], sequences, step))
     for at, backwards in enumerate(scan_output_directions, states):
-        results[at] = ops.flip(results[at], 0) if backwards else results[at]
+        results[at] = control.once_typed(results[at], partial(ops.flip, axis=0)) if backwards else results[at]
     for at, axis in enumerate(scan_output_axes, states):
-        results[at] = ops.move_axis(results[at], 0, axis) if axis else results[at]
+        results[at] = (
+            control.once_typed(results[at], partial(ops.move_axis, source=0, target=axis)) if axis else results[at]
+        )
     return results

@@ -44,6 +44,14 @@ def _on_floats(function: str, *operands: Reg) -> Reg:
         return f.intrinsic(_FLOAT_INTRINSICS[function], a)
     if function in vector_math.FUNCTIONS and a.type.element == "float":
         return vector_math.FUNCTIONS[function](a)
+    if function in vector_math.PERIODIC and a.type.element == "float":
+        result = f.variable(a)
+        f.branch(
+            f.any_lane(f.intrinsic("fabs", a) > vector_math.MAX_ANGLE),
+            lambda: result.set(_call_for_each_lane(function, a)),
+            lambda: result.set(vector_math.PERIODIC[function](a)),
+        )
+        return result.get()
     if function in ("maximum", "minimum"):
         pick = f.maximum if function == "maximum" else f.minimum
         if not b.name.startswith("%") and "0x7ff8" not in b.name and "0xfff8" not in b.name:

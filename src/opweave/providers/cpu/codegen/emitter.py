@@ -6,20 +6,22 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from opweave.ir import dims
 from opweave.ir.dims import Atom, Dim, Symbol, Term, Variable
-from opweave.ir.dtypes import INTEGERS, DType
+from opweave.ir.dtypes import FLOATS, INTEGERS, DType
 from opweave.ir.expr import Apply, DataIndex, Expr, Fold, Guard, Literal, Load, Position, stride_along, variables_of
 from opweave.ir.graph import Origins
 from opweave.ir.prims.reduction import identity
 from opweave.loops.nest import Loop, fold_loops
 from opweave.providers.cpu.codegen import arithmetic, numbers
-from opweave.providers.cpu.codegen.builder import I64, PTR, Function, Module, Number, Reg, Type
+from opweave.providers.cpu.codegen.builder import I64, PTR, Function, Local, Module, Number, Reg, Type
 from opweave.providers.cpu.codegen.words import exchanged, set_word
 from opweave.providers.cpu.machine.program import FAULT_WORDS, Fault
 
+TERMS_PER_BLOCK = 512
 _EXACT = {"negate", "abs", "floor", "ceil", "round", "maximum", "minimum", "select"}  # Need no rounding afterwards.
 
 
@@ -280,39 +282,77 @@ class Emitter:
 
     def _fold(self, fold: Fold) -> Reg:
         """Across the lanes of the enclosing loop if it depends on that, else across lanes of its own."""
-        f, loops = self.f, fold_loops(fold, self.target.lanes)
+        self._hoist_folds(fold)
         is_varying = self._lanes.variable in fold.variables
+        loops = fold_loops(fold, self.target.lanes)
         width = self._lanes.width if is_varying else self.width_for(loops[-1].extent, 4)
-        total = f.variable(identity(fold.function, fold.dtype), numbers.register_type(fold.dtype, width))
+        total = _FoldWriter(self, fold, width, has_own_lanes=not is_varying).over(loops)
+        return (
+            total if is_varying else self.f.across_lanes(total, partial(arithmetic.compute, fold.function, fold.dtype))
+        )
 
-        def combine(a: Reg, b: Reg) -> Reg:
-            return arithmetic.compute(fold.function, fold.dtype, a, b)
+    def _hoist_folds(self, outer: Fold) -> None:
+        """A variance needs the mean, which must not be computed again for each element."""
+        seen, pending = set(), [outer.body]
+        while pending:
+            if (part := pending.pop()) not in seen and not isinstance(part, Guard):
+                seen.add(part)
+                if not isinstance(part, Fold):
+                    pending += part.children
+                elif part.variables.isdisjoint(outer.over):
+                    self.value(part)
 
-        def accumulate() -> None:
-            body, before = fold.body, total.get()
-            if (
-                fold.function == "add"
-                and isinstance(body, Apply)
-                and body.function == "multiply"
-                and before.type.is_float
-            ):
-                after = f.fma(*map(self.value, body.operands), before)  # type: ignore[call-arg]
+
+@dataclass(frozen=True)
+class _FoldWriter:
+    """Each loop, and each block of a long one, has a total of its own, so that a sum's error grows slowly."""
+
+    emitter: Emitter
+    fold: Fold
+    width: int
+    has_own_lanes: bool
+
+    def over(self, loops: Sequence[Loop]) -> Reg:
+        emitter, loop, total = self.emitter, loops[0], self._start()
+        f, extent = emitter.f, emitter.size(loop.extent)
+        step = self.width if self.has_own_lanes and len(loops) == 1 else 1
+
+        def run(start: Number, count: Number, into: Local) -> None:
+            if len(loops) == 1 and self.has_own_lanes:
+                is_exact = isinstance(extent, int) and extent % step == 0
+                emitter.vector_loop(loop.variable, start, count, step, lambda: self._add_term(into), is_exact)
+                return
+            with f.loop(0, count) as at, emitter.scope({loop.variable: at + start}):
+                if len(loops) == 1:
+                    self._add_term(into)
+                else:
+                    into.set(self._combined(into.get(), self.over(loops[1:])))
+
+        with emitter.scope(zeros(loop)):
+            block = TERMS_PER_BLOCK * step
+            if self.fold.function != "add" or self.fold.dtype not in FLOATS or dims.bounds(loop.extent)[1] <= block:
+                run(0, extent, total)
             else:
-                after = combine(before, self.vector(body))
-            total.set(after if is_varying or self.mask is None else f.select(self.mask, after, before))
+                with f.loop(0, extent, block) as start:
+                    run(start, f.minimum(extent - start, block), part := self._start())
+                    total.set(total.get() + part.get())
+        return total.get()
 
-        def nest(remaining: Sequence[Loop]) -> None:
-            if len(remaining) > 1 or (remaining and is_varying):
-                with self.loop(remaining[0]):
-                    nest(remaining[1:])
-            elif remaining:
-                with self.scope(zeros(remaining[0])):
-                    self.vector_loop(remaining[0].variable, 0, self.size(remaining[0].extent), width, accumulate)
-            else:
-                accumulate()
+    def _start(self) -> Local:
+        kind = numbers.register_type(self.fold.dtype, self.width)
+        return self.emitter.f.variable(identity(self.fold.function, self.fold.dtype), kind)
 
-        nest(loops)
-        return total.get() if is_varying else f.across_lanes(total.get(), combine)
+    def _combined(self, a: Reg, b: Reg) -> Reg:
+        return arithmetic.compute(self.fold.function, self.fold.dtype, a, b)
+
+    def _add_term(self, total: Local) -> None:
+        emitter, body, before = self.emitter, self.fold.body, total.get()
+        is_product = isinstance(body, Apply) and body.function == "multiply"
+        if self.fold.function == "add" and is_product and before.type.is_float:
+            after = emitter.f.fma(emitter.value(body.children[0]), emitter.value(body.children[1]), before)
+        else:
+            after = self._combined(before, emitter.vector(body))
+        total.set(emitter.f.select(emitter.mask, after, before) if self.has_own_lanes and emitter.mask else after)
 
 
 def zeros(*loops: Loop) -> dict[Any, int]:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from opweave.ir import dims
-from opweave.ir.dims import Dim
+from opweave.ir.dims import Dim, Variable
 from opweave.ir.expr import Fold, stride_along, walk
-from opweave.loops.nest import Nest, is_costly, offsets_in, operation_count, schedule
+from opweave.loops.nest import Loop, Nest, is_costly, offsets_in, operation_count, schedule
 from opweave.providers.cpu.codegen.builder import I64, Local, Number, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter, zeros
 
 CHUNK = 2048  # Elements of a long row that make one unit of work.
+TRANSPOSING_CHUNK = 32  # The same where each element is in another cache line, which the next units read too.
 
 
 @contextmanager
@@ -40,10 +41,12 @@ def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
     """Gives the number of units of work, and the cost of one."""
     plan = schedule(nest, emitter.target.lanes)
     row = plan.inner[-1] if plan.inner else None
-    extents = [loop.extent for loop in plan.outer]
-    is_short = row is None or (isinstance(row.extent, int) and row.extent <= 2 * CHUNK)
-    chunks = None if row is None or is_short or plan.shares_reduction else dims.ceil_div(row.extent, CHUNK)
-    extents += [] if chunks is None else [chunks]
+    outer = [loop for loop in plan.outer if loop is not plan.reuses_lines]
+    chunk = TRANSPOSING_CHUNK if plan.reuses_lines else CHUNK
+    is_short = row is None or (isinstance(row.extent, int) and row.extent <= 2 * chunk)
+    chunks = None if row is None or is_short or plan.shares_reduction else Variable(dims.ceil_div(row.extent, chunk))
+    outer += ([Loop(chunks, chunks.extent)] if chunks else []) + ([plan.reuses_lines] if plan.reuses_lines else [])
+    extents = [loop.extent for loop in outer]
     units = dims.product(extents)
     is_empty = dims.equal(dims.product(loop.extent for loop in plan.outer + plan.inner), 0)
     if is_empty == 1:
@@ -54,7 +57,7 @@ def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
         emitter.store(nest.buffer, nest.offset, nest.value)
 
     with each_unit(emitter, extents, *span) as digits, ExitStack() as scopes:
-        bindings = dict(zip((loop.variable for loop in plan.outer), digits))
+        bindings = dict(zip((loop.variable for loop in outer), digits))
         scopes.enter_context(emitter.scope(bindings | zeros(*plan.outer, *plan.inner)))
         if row is None:
             store()
@@ -64,14 +67,14 @@ def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
                 scopes.enter_context(emitter.loop(loop))
             start, count = 0, emitter.size(row.extent)
             if chunks is not None:
-                start = digits[-1] * CHUNK  # type: ignore[assignment]
-                count = emitter.f.minimum(count - start, CHUNK)
+                start = bindings[chunks] * chunk  # type: ignore[assignment]
+                count = emitter.f.minimum(count - start, chunk)
             width = emitter.width_for(row.extent, _most_vectors(nest, row.variable))
             is_exact = isinstance(row.extent, int) and row.extent % width == 0
             emitter.vector_loop(row.variable, start, count, width, store, is_exact)
 
     elements = dims.product(loop.extent for loop in plan.inner)
-    elements = elements if chunks is None else dims.minimum(elements, CHUNK)
+    elements = elements if chunks is None else dims.minimum(elements, chunk)
     work = operation_count(nest.value)
     cost = (elements * 16 + work if plan.shares_reduction else elements * work) // emitter.target.lanes + 4
     return (1 if nest.is_ordered else units) * (1 - is_empty), cost

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Symbol, Variable
 from opweave.ir.graph import Node
 from opweave.ir.prims.contraction import Conv
 from opweave.loops.fusion import Access
-from opweave.providers.cpu.codegen.builder import PTR, Type
+from opweave.providers.cpu.codegen.builder import PTR, Reg, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
 from opweave.providers.cpu.kernels.support import Epilogue, even_share, zero_row
 from opweave.providers.cpu.lowering import Lowering
 
-MAX_WINDOW = 7  # Wider windows would not fit in registers.
+MAX_WINDOW = 64  # Taps along a row are unrolled.
 MAX_PIXELS = 8
 
 
@@ -35,7 +37,7 @@ def depthwise(lowering: Lowering, node: Node) -> None:
     images, height, width, channels = node.output.shape
     window_height, window_width = (dims.evaluate(size, {}) for size in weights.shape[:2])
     stride, dilation = op.strides[1], op.dilations[1]
-    pixels = _pixels_at_once(width, lowering.target.registers - window_width - 2)
+    pixels = _pixels_at_once(width, max(lowering.target.registers - window_width - 2, 4))
     # Each column of the input that the pixels meet, from the first one's first tap.
     columns = sorted({pixel * stride + tap * dilation for pixel in range(pixels) for tap in range(window_width)})
 
@@ -69,13 +71,17 @@ def depthwise(lowering: Lowering, node: Node) -> None:
         sums = [f.variable(0, vector) for _ in range(pixels)]
         with f.loop(0, window_height) as down:
             line = emitter.pointer(filters).at(down * (window_width * size(channels)) + offset)
-            taps = [f.load(vector, line.at(tap * size(channels)), emitter.mask) for tap in range(window_width)]
+
+            @functools.cache  # A tap is loaded when first needed, so that a wide window does not fill the registers.
+            def weight(tap: int) -> Reg:
+                return f.load(vector, line.at(tap * size(channels)), emitter.mask)
+
             for at, across in enumerate(columns):
                 item = f.load(vector, f.load(PTR, table.at(down * len(columns) + at, PTR)).at(offset), emitter.mask)
                 for pixel, total in enumerate(sums):
                     tap, between = divmod(across - pixel * stride, dilation)
                     if not between and 0 <= tap < window_width:
-                        total.set(f.fma(item, taps[tap], total.get()))
+                        total.set(f.fma(item, weight(tap), total.get()))
         epilogue.store_vectors(
             emitter, [total.get() for total in sums], column, first, size(width) if width % pixels != 0 else None
         )

@@ -16,6 +16,8 @@ from opweave.providers.cpu.kernels.registration import cpu_kernel
 from opweave.providers.cpu.kernels.support import Scratch
 from opweave.providers.cpu.lowering import Lowering, byte_size
 
+MAX_LEADERS = 128
+
 
 @cpu_kernel(Cumulative, [Access.ONCE])
 def cumulative(lowering: Lowering, node: Node) -> None:
@@ -41,22 +43,38 @@ def cumulative(lowering: Lowering, node: Node) -> None:
 
 @cpu_kernel(ArgSort, [Access.STORED])
 def arg_sort(lowering: Lowering, node: Node) -> None:
-    """A merge sort from the bottom up, which is stable and has no bad case."""
+    """A few leaders are kept in order by insertion. For more, a merge sort from the bottom up has no bad case."""
     op, [x] = node.op, node.inputs
     assert isinstance(op, ArgSort)
     keys, position = lowering.stored(x), dims.Symbol("position")
     lowering.buffers[node.output] = buffer = lowering.allocate(byte_size(node.output.tensor))
     emitter = Emitter(lowering.module)
     f, length, scratch = emitter.f, emitter.index(x.shape[-1]), Scratch(emitter)
-    spare = scratch.take(x.shape[-1] * 8)
+    count, halves = emitter.index(op.count), [scratch.take(x.shape[-1] * 8) for _ in range(2)]
 
     def key_at(index: Reg) -> Reg:
         with emitter.scope({position: row * length + index}):
             return emitter.value(Load(x.dtype, keys, position.dim))
 
     def goes_before(a: Reg, b: Reg) -> Reg:
-        is_before = arithmetic.compute("less", x.dtype, *((b, a) if op.descending else (a, b)))
-        return is_before | (a.equals(a) & b.differs(b)) if x.dtype in FLOATS else is_before
+        lesser, greater = (b, a) if op.descending else (a, b)
+        is_less = arithmetic.compute("less", x.dtype, lesser, greater)
+        return is_less | (lesser.equals(lesser) & greater.differs(greater)) if x.dtype in FLOATS else is_less
+
+    def keep_leaders() -> None:
+        with f.loop(0, length) as at:
+            key, place = key_at(at), f.variable(f.minimum(at, count))
+            with f.forever() as settled:
+                with f.when(place.get().equals(0)):
+                    f.jump(settled)
+                ahead = f.load(I64, result.at(place.get() - 1, I64))
+                with f.when(~goes_before(key, key_at(ahead))):
+                    f.jump(settled)
+                with f.when(place.get() < count):
+                    f.store(ahead, result.at(place.get(), I64))
+                place.set(place.get() - 1)
+            with f.when(place.get() < count):
+                f.store(at, result.at(place.get(), I64))
 
     def merge(start: Reg) -> None:
         middle, end = f.minimum(start + run.get(), length), f.minimum(start + 2 * run.get(), length)
@@ -68,11 +86,9 @@ def arg_sort(lowering: Lowering, node: Node) -> None:
             right.set(right.get() + from_right.convert("zext", "i64"))
             left.set(left.get() + (~from_right).convert("zext", "i64"))
 
-    with f.loop(emitter.begin, emitter.end) as row:
-        result = emitter.pointer(buffer).at(row * length, I64)
-        source, target, run = f.variable(result), f.variable(spare), f.variable(1)
+    def sort_all() -> None:
         with f.loop(0, length) as at:
-            f.store(at, result.at(at, I64))
+            f.store(at, source.get().at(at, I64))
         with f.forever() as done:
             with f.when(run.get() >= length):
                 f.jump(done)
@@ -82,6 +98,11 @@ def arg_sort(lowering: Lowering, node: Node) -> None:
             source.set(merged)
             target.set(free)
             run.set(2 * run.get())
-        with f.loop(0, length) as at:
+        with f.loop(0, count) as at:
             f.store(f.load(I64, source.get().at(at, I64)), result.at(at, I64))
+
+    with f.loop(emitter.begin, emitter.end) as row:
+        result = emitter.pointer(buffer).at(row * count, I64)
+        source, target, run = f.variable(halves[0]), f.variable(halves[1]), f.variable(1)
+        f.branch(count <= MAX_LEADERS, keep_leaders, sort_all)
     lowering.launch(emitter, "sort", dims.product(x.shape[:-1]), 100 * x.shape[-1], scratch.size)

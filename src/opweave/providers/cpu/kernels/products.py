@@ -53,7 +53,15 @@ class Product:
     result: Callable[[Dim, Dim, Dim], Index]  # By batch, row and column.
 
 
-@cpu_kernel(MatMul, [Access.OFTEN, Access.ONCE], takes_epilogue=True, dtypes=ONLY_FLOAT32)
+def _not_worth_packing(node: Node) -> str | None:
+    a, b = node.inputs
+    is_used_once = a.shape[-2] == 1 and node.output.shape[:-2] == b.shape[:-2]
+    return "packing would cost more than the product" if b.constant is None and is_used_once else None
+
+
+@cpu_kernel(
+    MatMul, [Access.OFTEN, Access.ONCE], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_not_worth_packing
+)
 def matmul(lowering: Lowering, node: Node) -> None:
     a, b = node.inputs
     shape = node.output.shape

@@ -68,7 +68,7 @@ class NativeRegion:
             results = [arena.take(result) for result in program.results]
             if arena.has_grown:
                 arena.consolidate()
-        except MemoryError:
+        except (MemoryError, ValueError):  # NumPy refuses a vast shape even if it is empty.
             raise OutOfMemoryError("the model ran, but there is no memory left for its results.") from None
         idle.append(arena)
         return results
