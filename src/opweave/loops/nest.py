@@ -83,7 +83,6 @@ class Schedule:
     outer: list[Loop]  # Their iterations are independent units of work.
     inner: list[Loop]  # Run within a unit, after what depends on the outer loops alone. The last is vectorised.
     shares_reduction: bool  # A unit begins with a reduction, so it should not be cut into smaller ones.
-    reuses_lines: Loop | None = None  # In a transpose, the outer loop along which the vectors' cache lines go on.
 
 
 def schedule(nest: Nest, lanes: int) -> Schedule:
@@ -101,12 +100,28 @@ def schedule(nest: Nest, lanes: int) -> Schedule:
     if best is None or (inside_fold is not None and not sharing and inside_fold + 1 / lanes < costs[best]):
         return Schedule(loops, [], False)
     inner = [*(loop for loop in sharing if loop is not best), best]
-    outer = [loop for loop in loops if loop not in inner]
-    strided = (
-        [] if folds else [each for each in (nest.offset, *offsets) if stride_along(each, best.variable) not in (0, 1)]
-    )
-    along = (loop for loop in outer if any(stride_along(each, loop.variable) == 1 for each in strided))
-    return Schedule(outer, inner, bool(sharing), next((loop for loop in along if typical(loop.extent) >= 16), None))
+    return Schedule([loop for loop in loops if loop not in inner], inner, bool(sharing))
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The loops of a transpose: what it reads is adjacent along one, and what it writes along another."""
+
+    outer: list[Loop]
+    read: Loop
+    written: Loop
+
+
+def find_turn(nest: Nest, lanes: int) -> Turn | None:
+    if nest.is_ordered or any(isinstance(part, Fold) for part in walk(nest.value)):
+        return None
+    loops, offsets = merged_loops(nest.variables, [nest.offset, *indices_in(nest.value)]), offsets_in(nest.value)
+    long = [loop for loop in loops if typical(loop.extent) >= min(lanes, 8)]
+    written = next((loop for loop in long if stride_along(nest.offset, loop.variable) == 1), None)
+    read = min(long, key=lambda loop: vector_cost(loop, offsets, lanes), default=None)
+    if written is None or read is None or vector_cost(read, offsets, lanes) > vector_cost(written, offsets, lanes) / 2:
+        return None
+    return Turn([loop for loop in loops if loop not in (read, written)], read, written)
 
 
 def operation_count(value: Expr) -> Dim:

@@ -189,6 +189,10 @@ class Function:
     def lane_numbers(self, value_type: Type) -> Reg:
         return Reg(self, value_type, f"<{', '.join(f'{value_type.element} {n}' for n in range(value_type.lanes))}>")
 
+    def first_lanes(self, count: Reg, lanes: int) -> Reg:
+        """A mask."""
+        return self.lane_numbers(Type("i32", lanes)) < count.convert("trunc", "i32")
+
     def coerce(self, item: Number, like: Type) -> Reg:
         """A number as a constant of that type, a scalar repeated to its lanes, or a vector as it is."""
         if not isinstance(item, Reg):

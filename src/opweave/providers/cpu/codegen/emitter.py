@@ -94,7 +94,7 @@ class Emitter:
         if not is_exact:
             rest = f.coerce(count - whole, I64)
             with f.when(rest > 0):
-                mask = f.lane_numbers(Type("i32", width)) < rest.convert("trunc", "i32")
+                mask = f.first_lanes(rest, width)
                 with self.lanes(variable, f.binary("add", start, whole), width, mask):
                     body()
 

@@ -2,51 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from opweave.ir import dims
-from opweave.ir.dims import Dim, Variable
+from opweave.ir.dims import Dim
 from opweave.ir.expr import Fold, stride_along, walk
-from opweave.loops.nest import Loop, Nest, is_costly, offsets_in, operation_count, schedule
-from opweave.providers.cpu.codegen.builder import I64, Local, Number, Reg
+from opweave.loops.nest import Nest, find_turn, is_costly, offsets_in, operation_count, schedule
 from opweave.providers.cpu.codegen.emitter import Emitter, zeros
+from opweave.providers.cpu.codegen.transposes import write_turn
+from opweave.providers.cpu.codegen.units import each_unit
 
 CHUNK = 2048  # Elements of a long row that make one unit of work.
-TRANSPOSING_CHUNK = 32  # The same where each element is in another cache line, which the next units read too.
-
-
-@contextmanager
-def each_unit(emitter: Emitter, extents: Sequence[Dim], begin: Number, end: Number) -> Iterator[list[Reg]]:
-    """Loop over a flat range of a multi-dimensional one. Counting like an odometer saves a division for each unit."""
-    f = emitter.f
-    sizes = [emitter.index(extent) for extent in extents]
-    rest = f.coerce(begin, I64)
-    digits: list[Local] = []
-    for at, size in enumerate(reversed(sizes)):
-        is_last = at == len(sizes) - 1
-        digits.insert(0, f.variable(rest if is_last else rest % size))
-        rest = rest if is_last else rest // size
-    with f.loop(begin, end):
-        yield [digit.get() for digit in digits]
-        with ExitStack() as carries:
-            for at, (digit, size) in enumerate(reversed(list(zip(digits, sizes)))):
-                digit.set(digit.get() + 1)
-                if at < len(digits) - 1:
-                    carries.enter_context(f.when(digit.get().equals(size)))
-                    digit.set(0)
 
 
 def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
     """Gives the number of units of work, and the cost of one."""
+    if nest.value.dtype.itemsize == 4 and (turn := find_turn(nest, emitter.target.lanes)):
+        return write_turn(emitter, nest, turn)
     plan = schedule(nest, emitter.target.lanes)
     row = plan.inner[-1] if plan.inner else None
-    outer = [loop for loop in plan.outer if loop is not plan.reuses_lines]
-    chunk = TRANSPOSING_CHUNK if plan.reuses_lines else CHUNK
-    is_short = row is None or (isinstance(row.extent, int) and row.extent <= 2 * chunk)
-    chunks = None if row is None or is_short or plan.shares_reduction else Variable(dims.ceil_div(row.extent, chunk))
-    outer += ([Loop(chunks, chunks.extent)] if chunks else []) + ([plan.reuses_lines] if plan.reuses_lines else [])
-    extents = [loop.extent for loop in outer]
+    is_short = row is None or (isinstance(row.extent, int) and row.extent <= 2 * CHUNK)
+    chunks = None if row is None or is_short or plan.shares_reduction else dims.ceil_div(row.extent, CHUNK)
+    extents = [loop.extent for loop in plan.outer] + ([] if chunks is None else [chunks])
     units = dims.product(extents)
     is_empty = dims.equal(dims.product(loop.extent for loop in plan.outer + plan.inner), 0)
     if is_empty == 1:
@@ -57,7 +34,7 @@ def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
         emitter.store(nest.buffer, nest.offset, nest.value)
 
     with each_unit(emitter, extents, *span) as digits, ExitStack() as scopes:
-        bindings = dict(zip((loop.variable for loop in outer), digits))
+        bindings = dict(zip((loop.variable for loop in plan.outer), digits))
         scopes.enter_context(emitter.scope(bindings | zeros(*plan.outer, *plan.inner)))
         if row is None:
             store()
@@ -67,14 +44,14 @@ def write_nest(emitter: Emitter, nest: Nest) -> tuple[Dim, Dim]:
                 scopes.enter_context(emitter.loop(loop))
             start, count = 0, emitter.size(row.extent)
             if chunks is not None:
-                start = bindings[chunks] * chunk  # type: ignore[assignment]
-                count = emitter.f.minimum(count - start, chunk)
+                start = digits[-1] * CHUNK  # type: ignore[assignment]
+                count = emitter.f.minimum(count - start, CHUNK)
             width = emitter.width_for(row.extent, _most_vectors(nest, row.variable))
             is_exact = isinstance(row.extent, int) and row.extent % width == 0
             emitter.vector_loop(row.variable, start, count, width, store, is_exact)
 
     elements = dims.product(loop.extent for loop in plan.inner)
-    elements = elements if chunks is None else dims.minimum(elements, chunk)
+    elements = elements if chunks is None else dims.minimum(elements, CHUNK)
     work = operation_count(nest.value)
     cost = (elements * 16 + work if plan.shares_reduction else elements * work) // emitter.target.lanes + 4
     return (1 if nest.is_ordered else units) * (1 - is_empty), cost

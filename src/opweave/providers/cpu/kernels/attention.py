@@ -17,9 +17,11 @@ from opweave.ops.composites import Attention
 from opweave.providers.cpu.codegen import vector_math
 from opweave.providers.cpu.codegen.builder import F32, PTR, Reg, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.codegen.transposes import transposed
+from opweave.providers.cpu.codegen.units import each_block
 from opweave.providers.cpu.kernels import tiles
 from opweave.providers.cpu.kernels.registration import cpu_kernel
-from opweave.providers.cpu.kernels.support import Epilogue, Scratch, each_block
+from opweave.providers.cpu.kernels.support import Epilogue, Scratch
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
 
@@ -166,7 +168,7 @@ def _pack(emitter: Emitter, tile: Tile, packed: Reg, item: Expr, inner: Variable
                 # Repeating the last column is as good as zeros: what it gives is never used.
                 with emitter.scope({column: f.minimum(first + lane, columns - 1)}):
                     rows.append(emitter.vector(item))
-            for lane, row in enumerate(_transposed(rows)):
+            for lane, row in enumerate(transposed(rows)):
                 with f.when(at + lane < depth if emitter.mask else f.constant(1, Type("i1"))):
                     f.store(row, strip.at((at + lane) * tile.columns))
 
@@ -180,18 +182,6 @@ def _pack(emitter: Emitter, tile: Tile, packed: Reg, item: Expr, inner: Variable
             straight(None)
         else:
             with f.when(present > 0):
-                straight(f.lane_numbers(Type("i32", lanes)) < present.convert("trunc", "i32"))
+                straight(f.first_lanes(present, lanes))
             with f.when(present <= 0), f.loop(0, depth) as at:
                 f.store(f.constant(0, vector), strip.at(at * tile.columns))
-
-
-def _transposed(rows: list[Reg]) -> list[Reg]:
-    """Swap ever larger blocks across the diagonal."""
-    f, lanes, rows = rows[0].function, len(rows), list(rows)
-    for block in (1 << bit for bit in range(lanes.bit_length() - 1)):
-        low = [lanes + at - block if at & block else at for at in range(lanes)]
-        high = [lanes + at if at & block else at + block for at in range(lanes)]
-        for at in (at for at in range(lanes) if not at & block):
-            pair = rows[at], rows[at + block]
-            rows[at], rows[at + block] = f.shuffle(*pair, low), f.shuffle(*pair, high)
-    return rows

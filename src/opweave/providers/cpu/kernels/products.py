@@ -22,13 +22,14 @@ from opweave.loops.fusion import Access
 from opweave.loops.nest import Nest, typical
 from opweave.providers.cpu.codegen.builder import F32, I8, PTR, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.codegen.units import each_block
 from opweave.providers.cpu.kernels import tiles
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
 from opweave.providers.cpu.kernels.support import (
+    MAX_UNROLLED_COST,
     SECOND_LEVEL_BYTES,
     Epilogue,
     Scratch,
-    each_block,
     even_share,
     zero_row,
 )
@@ -36,6 +37,7 @@ from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.tape import Buffer
 
+MAX_SHALLOW_DEPTH = 128
 MIN_FILTERS_PER_GROUP = 4  # With fewer, vectors across the groups do better than mostly empty tiles.
 
 
@@ -204,6 +206,20 @@ def _multiply(lowering: Lowering, node: Node, product: Product, tile: Tile, pack
         inside = emitter.pointer(source.buffer).at(emitter.index(source.offset))
         return f.select(emitter.within(margins), inside, emitter.pointer(zeros)) if zeros else inside
 
+    def through_memory() -> None:
+        tiles.multiply(f, tile, height, product.rows, operands)
+        with f.loop(0, height) as at, emitter.scope({row: first_row + top + at}):
+            epilogue.store(emitter, sums.at(at * tile.columns), first_column, tile.columns)
+
+    def in_registers() -> None:
+        for n, totals in enumerate(zip(*tiles.accumulate(f, tile, tile.rows, operands))):
+            with emitter.lanes(column, first_column + n * tile.lanes, tile.lanes):
+                epilogue.store_vectors(emitter, totals, row, first_row + top, None)
+
+    # With little depth, a call and a round trip through memory would be much of a tile's time.
+    is_shallow = isinstance(depth, int) and depth <= MAX_SHALLOW_DEPTH and epilogue.cost <= MAX_UNROLLED_COST
+    is_shallow = is_shallow and (not isinstance(product.rows, int) or product.rows >= 8 * tile.rows)
+
     with each_block(emitter, panels) as (block, first_panel, last_panel), emitter.scope({batch: block // size(blocks)}):
         first_row = block % size(blocks) * block_rows
         rows = f.minimum(size(product.rows) - first_row, block_rows)
@@ -212,7 +228,7 @@ def _multiply(lowering: Lowering, node: Node, product: Product, tile: Tile, pack
             with f.loop(0, size(product.taps)) as this_tap, emitter.scope({tap: this_tap}):
                 f.store(pointer(), entries.at(this_tap * tile.rows, PTR))
         passes = (rows + (tile.rows - 1)) // tile.rows
-        step = tiles.prefetch_step(f, tile, passes) if block_tiles > 1 or blocks == 1 else f.unify(0)[0]
+        step = tiles.prefetch_step(f, tile, passes) if block_tiles > 1 or blocks == 1 else 0
         matrix = emitter.pointer(packed).at(emitter.index(product.matrix(batch.dim) * panels * depth * tile.columns))
 
         with f.loop(first_panel, last_panel) as panel, f.loop(0, 1 if block_tiles == 1 else passes) as number:
@@ -225,9 +241,11 @@ def _multiply(lowering: Lowering, node: Node, product: Product, tile: Tile, pack
             entries = table.at(top * size(product.taps), PTR)
             lengths = size(product.taps), size(product.depth)
             operands = tiles.Operands(entries, *lengths, 0, weights, sums, tile.columns, upcoming, step)
-            tiles.multiply(f, tile, height, product.rows, operands)
-            with f.loop(0, height) as at, emitter.scope({row: first_row + top + at}):
-                epilogue.store(emitter, sums.at(at * tile.columns), first_column, tile.columns)
+            if not is_shallow:
+                through_memory()
+            else:
+                is_whole = height.equals(tile.rows) & (first_column + tile.columns <= size(product.columns))
+                f.branch(is_whole, in_registers, through_memory)
 
     cost = dims.ceil_div(dims.minimum(product.rows, block_rows), tile.rows) * (depth + 2 * epilogue.cost) * 6
     lowering.launch(emitter, "product", product.batches * blocks * panels, cost, scratch.size)

@@ -47,14 +47,6 @@ class Scratch:
             yield
 
 
-@contextmanager
-def each_block(emitter: Emitter, parts: Dim) -> Iterator[tuple[Reg, Reg, Reg]]:
-    """For units that are the parts of blocks: each block of this task, with the range of its parts."""
-    f, size = emitter.f, emitter.size(parts)
-    with f.loop(emitter.begin // size, (emitter.end + size - 1) // size) as block:
-        yield block, f.maximum(emitter.begin - block * size, 0), f.minimum(emitter.end - block * size, size)
-
-
 class Epilogue:
     """Applies what was fused behind a kernel to one row of its sums, and stores the row.
 

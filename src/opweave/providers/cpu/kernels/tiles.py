@@ -104,42 +104,46 @@ def prefetch_step(f: Function, tile: Tile, passes: Number) -> Reg:
     return f.minimum(f.binary("udiv", bytes_for_one_pass - 1, passes) + 1, CACHE_LINE)
 
 
-def prefetched_bytes(tile: Tile, step: Reg, depth: Number) -> Reg:
+def prefetched_bytes(tile: Tile, step: Number, depth: Number) -> Number:
     return step * (depth * tile.prefetches // UNROLL)
 
 
-def _micro_kernel(module: Module, tile: Tile, rows: int) -> str:
-    if (name := module.shared.get((tile, rows))) is not None:
-        return name
-    f = Function(module, [PTR, I64, I64, I64, PTR, PTR, I64, PTR, I64])
-    table, taps, depth, offset, first_panel, result, result_stride, first_upcoming, upcoming_step = f.parameters
-    vector = Type("float", tile.lanes)
+def accumulate(f: Function, tile: Tile, rows: int, operands: Operands) -> list[list[Reg]]:
+    """The sums of each row, as vectors. `result` is not written."""
+    vector, depth = Type("float", tile.lanes), operands.depth
     sums = [[f.variable(0, vector) for _ in range(tile.vectors)] for _ in range(rows)]
-    panel, upcoming = f.variable(first_panel), f.variable(first_upcoming)
+    panel, upcoming = f.variable(operands.panel), f.variable(operands.upcoming)
 
     def steps(sources: list[Reg], at: Reg, count: int) -> None:
         for step in range(count):
-            weights = [
-                f.load(vector, panel.get().at(step * tile.columns + n * tile.lanes)) for n in range(tile.vectors)
-            ]
+            line = panel.get().at(step * tile.columns)
+            weights = [f.load(vector, line.at(n * tile.lanes)) for n in range(tile.vectors)]
             for source, row in zip(sources, sums):
                 item = f.coerce(f.load(F32, source.at(at).at(step)), vector)
                 for weight, total in zip(weights, row):
                     total.set(f.fma(item, weight, total.get()))
         panel.set(panel.get().at(count * tile.columns))
 
-    with f.loop(0, taps) as tap:
-        sources = [f.load(PTR, table.at(tap * tile.rows + row, PTR)).at(offset) for row in range(rows)]
-        unrolled = depth & -UNROLL
+    with f.loop(0, operands.taps) as tap:
+        entries = operands.table.at(tap * tile.rows, PTR)
+        sources = [f.load(PTR, entries.at(row, PTR)).at(operands.offset) for row in range(rows)]
+        unrolled = depth // UNROLL * UNROLL
         with f.loop(0, unrolled, UNROLL) as at:
-            for _ in range(tile.prefetches):
+            for _ in range(0 if operands.upcoming_step == 0 else tile.prefetches):
                 f.prefetch(upcoming.get(), to_first_level=False)
-                upcoming.set(upcoming.get().at(upcoming_step, I8))
+                upcoming.set(upcoming.get().at(operands.upcoming_step, I8))
             steps(sources, at, UNROLL)
         with f.loop(unrolled, depth) as at:
             steps(sources, at, 1)
-    for row, totals in enumerate(sums):
-        for n, total in enumerate(totals):
-            f.store(total.get(), result.at(result_stride * row + n * tile.lanes))
-    module.shared[tile, rows] = name = module.add(f, "tile")
-    return name
+    return [[total.get() for total in row] for row in sums]
+
+
+def _micro_kernel(module: Module, tile: Tile, rows: int) -> str:
+    if (tile, rows) not in module.shared:
+        f = Function(module, [PTR, I64, I64, I64, PTR, PTR, I64, PTR, I64])
+        operands = Operands(*f.parameters)
+        for row, totals in enumerate(accumulate(f, tile, rows, operands)):
+            for n, total in enumerate(totals):
+                f.store(total, operands.result.at(operands.result_stride * row + n * tile.lanes))
+        module.shared[tile, rows] = module.add(f, "tile")
+    return module.shared[tile, rows]

@@ -22,13 +22,13 @@ from opweave.loops.fusion import Access
 from opweave.loops.nest import typical
 from opweave.providers.cpu.codegen.builder import F32, I8, I64, PTR, Function, Module, Number, Reg, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.codegen.units import each_block
 from opweave.providers.cpu.kernels import tiles
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
 from opweave.providers.cpu.kernels.support import (
     SECOND_LEVEL_BYTES,
     Epilogue,
     Scratch,
-    each_block,
     even_share,
     zero_row,
 )
