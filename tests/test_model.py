@@ -207,3 +207,10 @@ def test_packed_external_data_needs_no_length(tmp_path):
     (tmp_path / "weights.bin").write_bytes(bytes([0x21, 0xF3, 0x77, 0x77]))
     onnx.save(source, tmp_path / "model.onnx")
     assert opweave.load(tmp_path / "model.onnx").run({})["y"].tolist() == [1, 2, 3, -1]
+
+
+def test_a_vector_of_one_element_may_stand_for_a_scalar():
+    model = opweave.load(sum_model(b=()))
+    assert model.run([[1, 2], np.float32([10])])["y"].tolist() == [11, 12]
+    with pytest.raises(opweave.InvalidInputError, match="must have 0 axes"):
+        model.run([[1, 2], [10, 20]])

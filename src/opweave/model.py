@@ -79,7 +79,10 @@ class Model:
         for name, fed in (feeds if type(feeds) is dict else self._by_name(feeds)).items():
             if name not in entries.specs:
                 raise unknown_name(self._file, "input", name, [spec.name for spec in self.inputs])
-            arrays.append(array := as_array(self._file, entries.specs[name], fed))
+            array = as_array(self._file, spec := entries.specs[name], fed)
+            if array.shape == (1,) and spec.shape == ():  # Other runtimes allow this, so programs rely on it.
+                array = array.reshape(())
+            arrays.append(array)
             shapes.append((name, array.shape))
         route = entries.route(entries.declared if outputs is None else _output_names(outputs), tuple(shapes))
         call = Call(route.bindings.copy(), self._threads, entries.resources)
