@@ -19,7 +19,7 @@ from opweave.providers.cpu.target import current_target
 
 HERE = Path(__file__).parent
 TOLERANCE = 1e-4  # Of the largest output.
-# A few of Whisper's frames magnify rounding errors, so that the peers differ from each other by nearly 1e-4.
+# A few of Whisper's frames magnify rounding errors.
 TOLERANCES = {"whisper-tiny-encoder": 3e-4}
 COLUMNS = [
     "model",
