@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from oracle import Case, normal
+from oracle import Case, Stored, normal
 from single_node import assert_fails, assert_gives, row_name
 
 from opweave.errors import InvalidModelError
@@ -11,7 +11,40 @@ BYTES = REALS.astype(np.int32).astype(np.int8)
 HALF = np.array(0.5, np.float32)
 SCALES = np.float32([0.5, 2, 0.125])
 
+
+def quantized(*shape, dtype=np.uint8, scale=0.02, zero_point=120):
+    """A tensor, its scale and its zero point."""
+    data = np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+    return [data, np.array(scale, np.float32), np.array(zero_point, dtype)]
+
+
+def signed(*shape, scale=0.02, zero_point=0):
+    return quantized(*shape, dtype=np.int8, scale=scale, zero_point=zero_point)
+
+
+TO_UNSIGNED = [np.array(0.07, np.float32), np.array(100, np.uint8)]
+TO_SIGNED = [np.array(0.07, np.float32), np.array(-9, np.int8)]
+
 CASES = [
+    Case("batched", "QLinearMatMul", [*quantized(2, 3, 9), *quantized(9, 4), *TO_UNSIGNED], opset=10),
+    Case("signed", "QLinearMatMul", [*signed(3, 9, zero_point=5), *signed(9, 4), *TO_SIGNED]),
+    Case("empty", "QLinearMatMul", [*quantized(0, 9), *quantized(9, 4), *TO_UNSIGNED]),
+    Case(
+        "columns",
+        "QLinearMatMul",
+        [*quantized(3, 9), *quantized(9, 3, scale=SCALES / 50, zero_point=[90, 128, 140]), *TO_UNSIGNED],
+    ),
+    Case("padded", "QLinearConv", [*quantized(2, 3, 5, 6), *quantized(4, 3, 3, 3), *TO_UNSIGNED], {"pads": [1] * 4}),
+    Case(
+        "filters",
+        "QLinearConv",
+        [
+            *signed(1, 3, 9, zero_point=-7),
+            *map(Stored, [*signed(3, 1, 3, scale=SCALES / 50, zero_point=[0] * 3), *TO_SIGNED]),
+            np.int32([-4000, 0, 999]),
+        ],
+        {"group": 3, "strides": [2], "auto_pad": "SAME_UPPER"},
+    ),
     Case("ties", "QuantizeLinear", [np.float32([-1, 0.25, 0.75, 1.25, 1e9, -np.inf]), HALF], opset=10),
     Case("rows", "QuantizeLinear", [REALS, SCALES, np.int8([1, -3, 100])], {"axis": -2}),
     Case("wide", "QuantizeLinear", [REALS * 200, HALF], {"output_dtype": TensorProto.INT16}),
@@ -42,6 +75,11 @@ SPECIFIED = [
 ]
 
 ERRORS = [
+    (
+        Case("scales", "QLinearConv", [*quantized(1, 1, 4), *quantized(2, 1, 3, scale=SCALES), *TO_UNSIGNED]),
+        InvalidModelError,
+        "one for each of the 2 filters",
+    ),
     (
         Case("types", "QuantizeLinear", [REALS, HALF, np.array(0, np.int8)], {"output_dtype": TensorProto.UINT8}),
         InvalidModelError,

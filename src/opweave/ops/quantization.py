@@ -63,3 +63,9 @@ def fit_range(x: Value, dtype: DType) -> tuple[Value, Value]:
 def integer_matmul(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None) -> Value:
     """Accumulates in int32."""
     return ops.matmul(_centred(a, a_zero_point, INT32), _centred(b, b_zero_point, INT32))
+
+
+def requantize(sums: Value, factor: Value, zero_point: Value) -> Value:
+    """Integer sums in the type of `zero_point`. `factor` is the size of their step over that of the result's."""
+    steps = ops.round_half_even(ops.cast(sums, factor.dtype) * factor)
+    return saturate(steps + ops.cast(zero_point, steps.dtype), zero_point.dtype)

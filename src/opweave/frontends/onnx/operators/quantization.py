@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from opweave import ops
-from opweave.errors import InvalidModelError
+from opweave.errors import InvalidModelError, UnsupportedError
 from opweave.frontends.onnx.operators.casts import SUB_BYTE, float_dtype
-from opweave.frontends.onnx.signatures import onnx_op
+from opweave.frontends.onnx.operators.windows import conv_integer
+from opweave.frontends.onnx.signatures import Ints, onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
 from opweave.ir import dims
-from opweave.ir.dtypes import FLOAT32, FLOAT64, INTEGERS, TINY_FLOATS, UINT8, dtype_name
+from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, INTEGERS, TINY_FLOATS, UINT8, dtype_name
 from opweave.ir.graph import Value
+from opweave.ir.primitive import common_dtype
 from opweave.ops import quantization
 
 
@@ -94,3 +96,110 @@ def matmul_integer(a: Value, b: Value, a_zero_point: Value | None = None, b_zero
         a_zero_point and ops.stretch_to(a_zero_point, a.shape),
         b_zero_point and ops.stretch_to(b_zero_point, b.shape),
     )
+
+
+def _single(parameter: Value, name: str) -> Value:
+    message = f"{name} has shape {{}}, but it must have one element."
+    parameter.graph.require(dims.equal(parameter.size, 1), message, parameter.shape)
+    return ops.reshape(parameter, ())
+
+
+def _wide_scale(scale: Value) -> Value:
+    common_dtype("scaling", scale.tensor, allowed=FLOATS)
+    return ops.widen(scale)
+
+
+def _check_bytes(*operands: Value) -> None:
+    for operand in operands:
+        if operand.dtype in TINY_FLOATS:
+            raise UnsupportedError(f"an operand is {operand.type}, but only int8 and uint8 are supported.")
+        if operand.dtype not in (INT8, UINT8):
+            raise InvalidModelError(f"an operand is {operand.type}, but it must be int8 or uint8.")
+
+
+def _per_line(parameter: Value, x: Value, summed_axis: int) -> Value:
+    """A scale or zero point for all of a factor, or for each row or column: it may not vary along the sum."""
+    if x.rank < 2 or parameter.size == 1:
+        return _single(parameter, "a scale or zero point")
+    shape = list(x.shape)
+    shape[summed_axis] = 1
+    return ops.stretch_to(ops.unsqueeze(parameter, [summed_axis]) if parameter.rank == 1 else parameter, shape)
+
+
+def scaled_product(
+    a: Value, a_scale: Value, a_zero_point: Value | None, b: Value, b_scale: Value, b_zero_point: Value | None
+) -> tuple[Value, Value]:
+    """The int32 product of quantised matrices, and the scale that makes it real."""
+    _check_bytes(a, b)
+    for x, zero_point in ((a, a_zero_point), (b, b_zero_point)):
+        common_dtype("subtracting a zero point", x.tensor, (zero_point or x).tensor)
+    sums = quantization.integer_matmul(
+        a, b, a_zero_point and _per_line(a_zero_point, a, -1), b_zero_point and _per_line(b_zero_point, b, -2)
+    )
+    scale = _per_line(_wide_scale(a_scale), a, -1) * _per_line(_wide_scale(b_scale), b, -2)
+    if scale.rank and min(a.rank, b.rank) == 1:  # The product lacks the axis that a vector lacks.
+        scale = ops.squeeze(scale, [-2 if a.rank == 1 else -1])
+    return sums, scale
+
+
+def _requantized(sums: Value, scale: Value, y_scale: Value, y_zero_point: Value) -> Value:
+    _check_bytes(y_zero_point)
+    factor = scale / _single(_wide_scale(y_scale), "y_scale")
+    return quantization.requantize(sums, factor, _single(y_zero_point, "y_zero_point"))
+
+
+@onnx_op("QLinearMatMul", since=10)
+def qlinear_matmul(
+    a: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+) -> Value:
+    return _requantized(*scaled_product(a, a_scale, a_zero_point, b, b_scale, b_zero_point), y_scale, y_zero_point)
+
+
+@onnx_op("QLinearConv", since=10)
+def qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    weights: Value,
+    weights_scale: Value,
+    weights_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    sums = conv_integer(
+        x,
+        weights,
+        x_zero_point,
+        weights_zero_point,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    filters = weights.shape[0]
+    if bias is not None:
+        if bias.dtype != INT32:
+            raise InvalidModelError(f"the bias is {bias.type}, but it must be int32.")
+        sums = sums + ops.along_axis(ops.require_shape(bias, [filters], "the bias"), 1, sums.rank)
+    fits = dims.either(dims.equal(weights_scale.size, 1), dims.equal(weights_scale.size, filters))
+    message = "w_scale has shape {}, but it must have one element, or one for each of the {} filters."
+    x.graph.require(fits, message, weights_scale.shape, filters)
+    per_filter = ops.stretch_to(ops.along_axis(_wide_scale(weights_scale), 1, sums.rank), sums.shape)
+    return _requantized(sums, _single(_wide_scale(x_scale), "x_scale") * per_filter, y_scale, y_zero_point)
