@@ -82,18 +82,24 @@ class Case:
     opset: int = 21
     outputs: int = 1
     tolerance: float | None = None
+    domain: str = ""  # Any but the default is imported at version 1.
+    omitted: tuple = ()  # The positions of outputs that are left out.
 
     def __str__(self):
         return f"{self.op}-{self.name}"
 
-    def check(self, provider):
-        """With the feeds' sizes declared, and again with every size left open."""
+    def build(self, *, is_open):
+        """The model and its feeds."""
         names = ["" if item is None else f"x{at}" for at, item in enumerate(self.inputs)]
         feeds = {name: item for name, item in zip(names, self.inputs) if isinstance(item, np.ndarray)}
         constants = {name: item.array for name, item in zip(names, self.inputs) if isinstance(item, Stored)}
-        outputs = [f"y{at}" for at in range(self.outputs)]
-        node = helper.make_node(self.op, names, outputs, **self.attributes)
+        outputs = ["" if at in self.omitted else f"y{at}" for at in range(self.outputs)]
+        node = helper.make_node(self.op, names, outputs, domain=self.domain, **self.attributes)
+        imports = [helper.make_opsetid(self.domain, 1)] if self.domain else []
+        inputs = [declare(name, x.dtype, [None] * x.ndim if is_open else x.shape) for name, x in feeds.items()]
+        return make_model([node], inputs, filter(None, outputs), constants, self.opset, opset_imports=imports), feeds
+
+    def check(self, provider):
+        """With the feeds' sizes declared, and again with every size left open."""
         for is_open in (False, True):
-            inputs = [declare(name, x.dtype, [None] * x.ndim if is_open else x.shape) for name, x in feeds.items()]
-            model = make_model([node], inputs, outputs, constants, self.opset)
-            assert_matches_onnxruntime(model, feeds, provider=provider, tolerance=self.tolerance)
+            assert_matches_onnxruntime(*self.build(is_open=is_open), provider=provider, tolerance=self.tolerance)
