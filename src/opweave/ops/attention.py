@@ -110,3 +110,20 @@ def rotate(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
     turned = ops.stack([cos * first - sin * second, sin * first + cos * second], pair_axis)
     rest = ops.narrow(x, -1, 2 * pairs, features - 2 * pairs)
     return ops.require_shape(ops.concat([ops.reshape(turned, (*outer, 2 * pairs)), rest], -1), x.shape, "the result")
+
+
+def with_sinks(stages: Stages, sinks: Value) -> Value:
+    """The result if each head had one more key, whose score is its sink and whose value is zero."""
+    total = ops.reduce_log_sum_exp(stages.masked, [-1], keepdims=True)
+    return stages.result * nn.sigmoid(total - ops.along_axis(ops.cast(sinks, total.dtype), 1, 4))
+
+
+def extend_cache(past: Value, new: Value, starts: Value, length: Dim) -> Value:
+    """A cache of `length` rows: for each batch entry, `starts` rows of `past`, then those of `new`, then zeros."""
+    starts = ops.along_axis(starts, 0, 4)
+    grown = ops.pad(past, (0,) * 4, (0, 0, dims.maximum(length - past.shape[2], 0), 0))
+    grown = ops.narrow(grown, 2, 0, length)
+    kept = ops.where(ops.positions_along(grown, 2) < starts, grown, 0)
+    rows = starts + ops.positions_along(new, 2)
+    indices = [ops.positions_along(new, 0), ops.positions_along(new, 1), rows]
+    return ops.scatter(kept, [ops.squeeze(each, [3]) for each in indices], new)
