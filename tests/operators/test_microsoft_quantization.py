@@ -1,0 +1,27 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from oracle import Case, Stored, normal
+
+fused = partial(Case, domain="com.microsoft")
+
+BYTES = np.random.default_rng(0).integers(0, 256, (2, 4, 7)).astype(np.uint8)
+WEIGHTS = np.random.default_rng(1).integers(0, 256, (7, 3)).astype(np.uint8)
+# Seven bits, because with eight ONNX Runtime's sums saturate on some processors.
+SIGNED = WEIGHTS.view(np.int8) // 2
+SCALE, SCALES, ZEROS = np.float32([0.03]), np.float32([0.5, 0.01, 0.2]), np.uint8([100, 128, 7])
+
+CASES = [
+    fused("plain", "MatMulIntegerToFloat", [BYTES, SIGNED, SCALE, SCALE]),
+    fused("columns", "MatMulIntegerToFloat", [BYTES, WEIGHTS, SCALE, SCALES, np.uint8([9]), ZEROS, normal(3)]),
+    fused("vector", "MatMulIntegerToFloat", [BYTES[0, 0], WEIGHTS, SCALE, SCALES]),
+    fused("stored", "DynamicQuantizeMatMul", [normal(2, 4, 7), Stored(SIGNED), Stored(SCALE)]),
+    fused("columns", "DynamicQuantizeMatMul", [normal(4, 7), WEIGHTS, SCALES, ZEROS, normal(3)]),
+    fused("empty", "DynamicQuantizeMatMul", [normal(0, 7), WEIGHTS, SCALE]),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_matches_onnxruntime(case, provider):
+    case.check(provider)
