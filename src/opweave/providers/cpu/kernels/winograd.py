@@ -38,6 +38,7 @@ from opweave.providers.cpu.target import current_target
 CHANNEL_MULTIPLE = 16
 MIN_CHANNELS = 32
 GROUP_COLUMNS = 64  # Filters that are finished together.
+OPEN_SIDE = 12  # The least that an open height or width is taken to be, however deep in a network.
 BYTES_PER_CYCLE = 5  # At which weights stream from memory.
 
 
@@ -76,7 +77,8 @@ FORMS = (Form((1,)), Form((0.75, 1.5)))
 def _best_form(node: Node) -> Form | None:
     """The form that takes the fewest cycles, if any beats the direct product."""
     images, height, width, filters = node.output.shape
-    height, width, filters, channels = map(typical, (height, width, filters, node.inputs[1].shape[-2]))
+    height, width = (size if isinstance(size, int) else max(typical(size), OPEN_SIDE) for size in (height, width))
+    filters, channels = map(typical, (filters, node.inputs[1].shape[-2]))
     images, lanes = images if isinstance(images, int) else 1, current_target().lanes
 
     def cycles(patches: int, positions: int, is_transformed: bool) -> float:
