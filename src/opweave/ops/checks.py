@@ -1,0 +1,31 @@
+"""Requirements on the contents of tensors, where a primitive would accept a wrong value without an error."""
+
+from __future__ import annotations
+
+from opweave import ops
+from opweave.errors import InvalidModelError
+from opweave.ir import dims
+from opweave.ir.dims import Dim
+from opweave.ir.dtypes import INT32, INT64
+from opweave.ir.graph import Value
+
+
+def as_indices(x: Value, name: str) -> Value:
+    """`x` as int64."""
+    if x.dtype not in (INT32, INT64):
+        raise InvalidModelError(f"{name} is {x.type}, but it must be int32 or int64.")
+    return ops.cast(x, INT64)
+
+
+def require_within(indices: Value, last: Dim, name: str) -> None:
+    """Each index must be from 0 to `last`. Gathers and scatters would count a negative one from the end."""
+    least, most = ops.to_dim(ops.reduce_min(indices)), ops.to_dim(ops.reduce_max(indices))
+    message = f"{name} is {{}}, but it must be from 0 to {{}}."
+    indices.graph.require(dims.at_most(0, least), message, least, last)
+    indices.graph.require(dims.at_most(most, last), message, most, last)
+
+
+def single(x: Value, name: str) -> Value:
+    """The only element of `x`, as a scalar."""
+    x.graph.require(dims.equal(x.size, 1), f"{name} has shape {{}}, but it must have one element.", x.shape)
+    return ops.reshape(x, ())
