@@ -43,6 +43,7 @@ CASES = [
     fused("past", "MultiHeadAttention", [Q, K, V, normal(96), None, None, *PAST], CAUSAL, outputs=3),
     fused("no_past", "MultiHeadAttention", [Q, K, V], CAUSAL, outputs=3),
     fused("lengths", "Attention", [*PROJECTION, np.int32([3, 1])], HEADS),
+    fused("one_column", "Attention", [*PROJECTION, np.int32([[0], [1]])], HEADS),
     fused("ranges", "Attention", [*PROJECTION, np.int32([3, 2, 1, 0])], HEADS),
     fused("causal_flags", "Attention", [*PROJECTION, FLAGS], CAUSAL),
     fused("pairs", "Attention", [*PROJECTION, np.int32(normal(2, 3, 3) > -1), None, normal(2, 1, 3, 3)], HEADS),
@@ -59,6 +60,7 @@ CASES = [
     grouped("step_positions", 1, 4, [5, 5], COS, SIN, np.int64([[9], [2]]), do_rotary=1),
     grouped("bias", 2, 3, [5], None, None, None, normal(1, 4, 2, 5), softcap=1.5),
     grouped("sinks", 2, 3, [5], None, None, None, None, normal(4)),
+    grouped("negative_cap", 2, 4, [6], softcap=-1.0),
     grouped("smooth", 3, 0, [3], smooth_softmax=1),
     grouped("half", 1, 4, [5], dtype=np.float16),
 ]

@@ -23,6 +23,16 @@ ERRORS = [
     (fused("rotary", "Attention", [X, normal(4, 12)], {**HEADS, "do_rotary": 1}), UnsupportedError, "do_rotary"),
     (fused("both_ways", "GroupQueryAttention", GROUPED, {**GROUPS, "causal": 0}), UnsupportedError, "bidirectional"),
     (fused("lost_past", "GroupQueryAttention", GROUPED, GROUPS), OpweaveError, "seqlens_k is out of range"),
+    (
+        fused(
+            "wide",
+            "RotaryEmbedding",
+            [X, ints(0), normal(5, 2), normal(5, 2)],
+            {"num_heads": 1, "rotary_embedding_dim": 2},
+        ),
+        UnsupportedError,
+        "cache wider",
+    ),
     (fused("negative", "RotaryEmbedding", [X, ints(-1), normal(5, 2), normal(5, 2)]), OpweaveError, "index"),
 ]
 

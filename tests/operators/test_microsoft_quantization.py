@@ -15,6 +15,8 @@ SCALE, SCALES, ZEROS = np.float32([0.03]), np.float32([0.5, 0.01, 0.2]), np.uint
 CASES = [
     fused("plain", "MatMulIntegerToFloat", [BYTES, SIGNED, SCALE, SCALE]),
     fused("columns", "MatMulIntegerToFloat", [BYTES, WEIGHTS, SCALE, SCALES, np.uint8([9]), ZEROS, normal(3)]),
+    fused("rows", "MatMulIntegerToFloat", [BYTES, WEIGHTS, normal(2, 4, 1), SCALES]),
+    fused("swapped_scales", "MatMulIntegerToFloat", [BYTES[0, :3], WEIGHTS, SCALES, SCALE]),
     fused("vector", "MatMulIntegerToFloat", [BYTES[0, 0], WEIGHTS, SCALE, SCALES]),
     fused("stored", "DynamicQuantizeMatMul", [normal(2, 4, 7), Stored(SIGNED), Stored(SCALE)]),
     fused("columns", "DynamicQuantizeMatMul", [normal(4, 7), WEIGHTS, SCALES, ZEROS, normal(3)]),

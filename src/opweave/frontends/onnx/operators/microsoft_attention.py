@@ -96,9 +96,14 @@ def rotary_embedding(
     else:
         positions = ops.require_shape(positions, (batch, length), "position_ids")
     pairs = (rotary_embedding_dim or features) // 2
-    fits = dims.either(dims.equal(cos.shape[1], pairs), dims.equal(cos.shape[1], features // 2))
-    x.graph.require(fits, "cos_cache has shape {}, but it must have {} columns.", cos.shape, pairs)
-    cos, sin = (ops.narrow(cache, -1, 0, pairs) for cache in (cos, sin))
+    # The schema allows such a cache, but ONNX Runtime's results are not those of its leading columns.
+    _refuse(
+        {
+            "a cache wider than half of rotary_embedding_dim": dims.less(pairs, cos.shape[1]) == 1
+            and rotary_embedding_dim
+        }
+    )
+    cos = ops.require_shape(cos, (cos.shape[0], pairs), "cos_cache")
     result = _rotated(heads, positions, cos, sin, interleaved)
     return result if x.rank == 4 else ops.reshape(attention.merge_heads(result), x.shape)
 
@@ -109,7 +114,9 @@ def _visible_keys(mask: Value, batch: Dim, queries: Dim, keys: Dim) -> Value:
     check_rank(mask, "the mask", 1, 2, 3)
     mask = as_indices(mask, "the mask")
     if mask.rank == 2:
-        return ops.unsqueeze(ops.stretch_to(mask, (batch, keys)), [1, 2]) > 0
+        # ONNX Runtime ignores a mask of one column, which would only shift all of a query's scores alike.
+        is_ignored = ops.equal(ops.full_like(mask, mask.shape[1], ()), 1)
+        return (ops.unsqueeze(ops.stretch_to(mask, (batch, keys)), [1, 2]) > 0) | is_ignored
     if mask.rank == 3:
         return ops.unsqueeze(ops.require_shape(mask, (batch, queries, keys), "the mask"), [1]) > 0
     fits = dims.either(dims.equal(mask.size, batch), dims.equal(mask.size, 2 * batch))
@@ -344,12 +351,13 @@ def group_query_attention(
             "query_seqlens": query_seqlens,
             "sliding_window_cache": sliding_window_cache,
             "qk_output": qk_output or node.output_count > 3,
+            "a local_window_size of 0": local_window_size == 0,
             "bidirectional attention": causal == 0,
         }
     )
     if causal != 1:
         raise InvalidModelError(f"causal is {causal}, but it must be 0 or 1.")
-    if local_window_size < 1 and local_window_size != -1:
+    if local_window_size < -1:
         raise InvalidModelError(f"local_window_size is {local_window_size}, but it must be -1 or at least 1.")
     check_floats(queries, keys, values, past_keys, past_values, attention_bias, head_sink)
     _check_paired(past_keys, past_values, "past_key and past_value")
@@ -387,7 +395,7 @@ def group_query_attention(
     if attention_bias is not None:
         check_rank(attention_bias, "attention_bias", 4)
         masks.insert(0, ops.narrow(attention_bias, 3, 0, used))
-    stages = attention.attend(queries, used_keys, used_values, masks, scale=scale or None, cap=softcap)
+    stages = attention.attend(queries, used_keys, used_values, masks, scale=scale or None, cap=max(softcap, 0))
     result = stages.result
     if head_sink or smooth_softmax == 1:
         sinks = head_sink or ops.full_like(result, 0, [num_heads])

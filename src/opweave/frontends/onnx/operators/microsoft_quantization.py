@@ -21,7 +21,10 @@ def matmul_integer_to_float(
     bias: Value | None = None,
 ) -> Value:
     check_floats(a_scale, b_scale, bias)
-    sums, scale = scaled_product(a, a_scale, a_zero_point, b, b_scale, b_zero_point)
+    # Unlike QLinearMatMul's, this a_scale broadcasts against the product, so a vector scales columns.
+    sums, scale = scaled_product(a, ops.full_like(a_scale, 1, ()), a_zero_point, b, b_scale, b_zero_point)
+    a_scale = ops.reshape(a_scale, ()) if a_scale.size == 1 else ops.stretch_to(a_scale, sums.shape)
+    scale = ops.widen(a_scale) * scale
     return ops.cast(add_bias(quantization.dequantize(sums, scale, None, scale.dtype), bias), a_scale.dtype)
 
 
