@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
-from opweave.frontends.onnx.operators.windows import _explicit_sliding, _listed, _space
+from opweave.frontends.onnx.operators.windows import checked_list, explicit_sliding, spatial_shape
 from opweave.frontends.onnx.signatures import Ints, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Shape
@@ -29,11 +29,11 @@ def max_unpool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    space = _space(x)
+    space = spatial_shape(x)
     if not kernel_shape:
         raise InvalidModelError(f"kernel_shape is empty, but for this input it must have {len(space)} entries.")
-    window = _listed("kernel_shape", kernel_shape, len(space), 1)
-    moving = _explicit_sliding(len(space), "NOTSET", pads, strides, ())
+    window = checked_list("kernel_shape", kernel_shape, len(space), 1)
+    moving = explicit_sliding(len(space), "NOTSET", pads, strides, ())
     offsets = ops.require_shape(checks.as_indices(indices, "indices"), x.shape, "indices")
     if output_shape is None:
         axes = zip(space, moving.strides, window, moving.before, moving.after)
@@ -56,7 +56,7 @@ def columns_to_image(
         raise UnsupportedError("Col2Im of strings is not supported.")
     rank = len(strides) or len(dilations) or len(pads) // 2 or ops.decide(x.graph, image_shape.size)
     space, window = _sizes(image_shape, rank, "image_shape"), _sizes(block_shape, rank, "block_shape")
-    return placement.overlap_add(x, space, window, _explicit_sliding(rank, "NOTSET", pads, strides, dilations))
+    return placement.overlap_add(x, space, window, explicit_sliding(rank, "NOTSET", pads, strides, dilations))
 
 
 @onnx_op("CenterCropPad", since=18)

@@ -20,21 +20,21 @@ AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 WINDOW_TOO_LARGE = "the window spans {}, but it must fit in the padded input, whose spatial sizes are {}."
 
 
-def _space(x: Value) -> Shape:
+def spatial_shape(x: Value) -> Shape:
     if x.rank < 3:
         raise InvalidModelError(f"the input is {x.type}, but it needs batch, channel and spatial axes.")
     return x.shape[2:]
 
 
 def channels_last(x: Value) -> Value:
-    return ops.move_axis(x, 1, len(_space(x)) + 1)
+    return ops.move_axis(x, 1, len(spatial_shape(x)) + 1)
 
 
 def channels_first(x: Value) -> Value:
     return ops.move_axis(x, -1, 1)
 
 
-def _listed(name: str, values: Ints, count: int, least: int) -> Ints:
+def checked_list(name: str, values: Ints, count: int, least: int) -> Ints:
     """An attribute with `count` entries, each of which is `least` by default."""
     if values and len(values) != count:
         raise InvalidModelError(f"{name} is {list(values)}, but for this input it must have {count} entries.")
@@ -48,15 +48,15 @@ def _halves(totals: Sequence[Dim], auto_pad: str) -> tuple[Shape, Shape]:
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
-def _explicit_sliding(rank: int, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Sliding:
+def explicit_sliding(rank: int, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Sliding:
     is_explicit = one_of("auto_pad", auto_pad or "NOTSET", AUTO_PADS) == "NOTSET"
-    pads = _listed("pads", pads if is_explicit else (), 2 * rank, 0)
-    strides, dilations = _listed("strides", strides, rank, 1), _listed("dilations", dilations, rank, 1)
+    pads = checked_list("pads", pads if is_explicit else (), 2 * rank, 0)
+    strides, dilations = checked_list("strides", strides, rank, 1), checked_list("dilations", dilations, rank, 1)
     return Sliding(strides, dilations, pads[:rank], pads[rank:])
 
 
 def sliding(space: Shape, window: Shape, auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Sliding:
-    moving = _explicit_sliding(len(space), auto_pad, pads, strides, dilations)
+    moving = explicit_sliding(len(space), auto_pad, pads, strides, dilations)
     if not auto_pad.startswith("SAME"):
         return moving
     totals = windows.same_padding(space, window, moving.strides, moving.dilations)
@@ -68,7 +68,7 @@ def _padded(space: Shape, moving: Sliding) -> Shape:
 
 
 def _window_of(x: Value, weights: Value, kernel_shape: Ints, group: int) -> Shape:
-    rank = len(_space(x))
+    rank = len(spatial_shape(x))
     if weights.rank != x.rank:
         raise InvalidModelError(f"the weights are {weights.type}, but they must have {x.rank} axes, as the input has.")
     if group < 1:
@@ -76,7 +76,7 @@ def _window_of(x: Value, weights: Value, kernel_shape: Ints, group: int) -> Shap
     window = weights.shape[2:]
     for size in window:
         x.graph.require(dims.less(0, size), "the weights have a window of {}, but sizes must be at least 1.", window)
-    for size, declared in zip(window, kernel_shape and _listed("kernel_shape", kernel_shape, rank, 1)):
+    for size, declared in zip(window, kernel_shape and checked_list("kernel_shape", kernel_shape, rank, 1)):
         message = "kernel_shape is {}, but it must equal the window of the weights, which is {}."
         x.graph.require(dims.equal(size, declared), message, kernel_shape, window)
     return window
@@ -86,7 +86,7 @@ def _convolve(
     x: Value, weights: Value, auto_pad: str, dilations: Ints, group: int, kernel_shape: Ints, pads: Ints, strides: Ints
 ) -> Value:
     """The result has its channels last."""
-    window, space = _window_of(x, weights, kernel_shape, group), _space(x)
+    window, space = _window_of(x, weights, kernel_shape, group), spatial_shape(x)
     moving = sliding(space, window, auto_pad, pads, strides, dilations)
     if not auto_pad.startswith("SAME"):
         spans, padded = windows.extents(window, moving.dilations), _padded(space, moving)
@@ -169,12 +169,12 @@ def conv_transpose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window, space, rank = _window_of(x, weights, kernel_shape, group), _space(x), x.rank - 2
-    moving = _explicit_sliding(rank, auto_pad, pads, strides, dilations)
-    extra = _listed("output_padding", output_padding, rank, 0)
+    window, space, rank = _window_of(x, weights, kernel_shape, group), spatial_shape(x), x.rank - 2
+    moving = explicit_sliding(rank, auto_pad, pads, strides, dilations)
+    extra = checked_list("output_padding", output_padding, rank, 0)
     if output_shape or auto_pad.startswith("SAME"):
         # Some exporters list the batch and the channels too.
-        given = _listed("output_shape", output_shape[2:] if len(output_shape) == x.rank else output_shape, rank, 0)
+        given = checked_list("output_shape", output_shape[2:] if len(output_shape) == x.rank else output_shape, rank, 0)
         wanted = given if output_shape else [size * stride for size, stride in zip(space, moving.strides)]
         axes = zip(space, moving.strides, windows.extents(window, moving.dilations), wanted)
         surplus = [(size - 1) * stride + span - target for size, stride, span, target in axes]
@@ -196,10 +196,10 @@ def conv_transpose(
 def _pool_sliding(
     x: Value, window: Ints, auto_pad: str, ceil_mode: int, dilations: Ints, pads: Ints, strides: Ints
 ) -> Sliding:
-    space = _space(x)
+    space = spatial_shape(x)
     if not window:
         raise InvalidModelError(f"kernel_shape is empty, but for this input it must have {len(space)} entries.")
-    moving = sliding(space, _listed("kernel_shape", window, len(space), 1), auto_pad, pads, strides, dilations)
+    moving = sliding(space, checked_list("kernel_shape", window, len(space), 1), auto_pad, pads, strides, dilations)
     if auto_pad.startswith("SAME"):
         return moving
     spans, padded = windows.extents(window, moving.dilations), _padded(space, moving)
@@ -239,9 +239,9 @@ def max_pool(
     if node.output_count < 2:
         return [maxima]
     offsets = channels_first(windows.max_pool_positions(channels_last(x), kernel_shape, moving))
-    offsets = _column_major(offsets, _space(x)) if storage_order else offsets
+    offsets = _column_major(offsets, spatial_shape(x)) if storage_order else offsets
     planes = ops.reshape(ops.iota(x.graph, x.shape[0] * x.shape[1]), (*x.shape[:2], *(1,) * (x.rank - 2)))
-    return [maxima, offsets + planes * dims.product(_space(x))]
+    return [maxima, offsets + planes * dims.product(spatial_shape(x))]
 
 
 @onnx_op("AveragePool", since=1)
@@ -259,7 +259,7 @@ def average_pool(
     common_dtype("AveragePool", x.tensor, allowed=FLOATS)
     moving = _pool_sliding(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     # What a window overhangs in ceil mode is not padding, and is never counted.
-    counted = sliding(_space(x), kernel_shape, auto_pad, pads, strides, dilations) if count_include_pad else None
+    counted = sliding(spatial_shape(x), kernel_shape, auto_pad, pads, strides, dilations) if count_include_pad else None
     return channels_first(windows.average_pool(channels_last(x), kernel_shape, moving, counted))
 
 

@@ -38,7 +38,7 @@ from opweave.providers.cpu.target import current_target
 CHANNEL_MULTIPLE = 16
 MIN_CHANNELS = 32
 GROUP_COLUMNS = 64  # Filters that are finished together.
-OPEN_SIDE = 12  # The least that an open height or width is taken to be, however deep in a network.
+OPEN_SIDE = 7  # The least that an open height or width is taken to be, however deep in a network.
 BYTES_PER_CYCLE = 5  # At which weights stream from memory.
 
 
