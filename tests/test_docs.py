@@ -10,8 +10,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def test_the_listed_operators_are_the_registered_ones():
-    listed = (ROOT / "docs" / "onnx.md").read_text().split("## Operators\n\n")[1].split("\n\n")[0]
-    assert re.findall(r"\w+", listed) == sorted(name for _, _, name in TRANSLATIONS)
+    sections = re.findall(r"### (\S+)\n\n(.*?)\n\n", (ROOT / "docs" / "onnx.md").read_text(), re.DOTALL)
+    listed = {(domain, name) for domain, names in sections for name in re.findall(r"\w+", names)}
+    assert listed == {(domain or "ai.onnx", name) for _, domain, name in TRANSLATIONS}
 
 
 def test_the_readme_code_runs():
