@@ -67,7 +67,7 @@ def kernel_kinds(texts):
     return sorted(name for name in names if name != "tile" and "_" not in name)
 
 
-def test_networks_reach_the_tuned_kernels_with_their_neighbours_fused(compilations):
+def test_networks_reach_the_tuned_kernels_with_their_neighbours_fused(compilations, tiling):
     opweave.load(residual_network())
     # The loops pad the image, pool, and take the mean.
     assert kernel_kinds(compilations) == ["depthwise", "loop", "loop", "loop", "product", "product", "winograd"]

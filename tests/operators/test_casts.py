@@ -67,6 +67,7 @@ def test_error(case, error, message, provider):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*cannot run on cpu")  # Float8 falls back to NumPy.
 def test_float8_follows_the_tables_of_the_specification(x, to, attributes, opset, expected, provider):
     [got] = run_case(Case("float8", "Cast", [x], {"to": to, **attributes}, opset), provider)
     np.testing.assert_array_equal(got.astype(np.float32), np.float32(expected))

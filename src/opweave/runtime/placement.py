@@ -61,7 +61,8 @@ class Placement:
             self._report(fallbacks)
 
     def _report(self, fallbacks: dict[SourceNode, Decision]) -> None:
-        count = f"{len(fallbacks)} node{'s' * (len(fallbacks) > 1)} cannot run on {' or '.join(self.preferred)}"
+        file = next(iter(fallbacks)).file
+        count = f"{file}: {len(fallbacks)} node{'s' * (len(fallbacks) > 1)} cannot run on {' or '.join(self.preferred)}"
         if self.strict:
             lines = [f"  {source}: {decision.reason}" for source, decision in list(fallbacks.items())[:20]]
             raise UnsupportedError("\n".join([f"{count}, and strict=True forbids a fallback:", *lines]))
