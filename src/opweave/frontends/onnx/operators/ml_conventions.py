@@ -1,0 +1,50 @@
+"""What the models of ai.onnx.ml share: rows of features, class labels and post transforms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from opweave import ops
+from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.signatures import Ints, Strings, one_of
+from opweave.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING
+from opweave.ir.graph import Graph, Value
+from opweave.ir.primitive import common_dtype
+from opweave.ops import nn, scores
+
+ML = "ai.onnx.ml"
+
+POST_TRANSFORMS: dict[str, Callable[[Value], Value]] = {
+    "NONE": lambda x: x,
+    "LOGISTIC": nn.sigmoid,
+    "SOFTMAX": lambda x: nn.softmax(x, axes=[-1]),
+    "SOFTMAX_ZERO": lambda x: scores.softmax_of_nonzero(x, 1e-7),
+    "PROBIT": scores.approximate_probit,
+}
+
+
+def check_features(x: Value) -> None:
+    common_dtype("this operator", x.tensor, allowed=frozenset({FLOAT32, FLOAT64, INT32, INT64}))
+
+
+def as_rows(x: Value) -> Value:
+    """A vector is one row."""
+    check_features(x)
+    if x.rank not in (1, 2):
+        raise InvalidModelError(f"the input is {x.type}, but it must have 1 or 2 axes.")
+    return x if x.rank == 2 else ops.unsqueeze(x, [0])
+
+
+def class_labels(graph: Graph, integers: Ints, strings: Strings) -> Value:
+    if bool(integers) == bool(strings):
+        raise InvalidModelError(
+            f"it has {len(integers)} integer and {len(strings)} string labels, but it must have exactly one kind."
+        )
+    return graph.constant(integers, INT64) if integers else graph.constant(strings, STRING)
+
+
+def transformed(x: Value, post_transform: str) -> Value:
+    """The final float32 scores. As in ONNX Runtime, only PROBIT changes a single column."""
+    one_of("post_transform", post_transform, list(POST_TRANSFORMS))
+    is_skipped = x.shape[1] == 1 and post_transform != "PROBIT"
+    return ops.cast(x if is_skipped else POST_TRANSFORMS[post_transform](x), FLOAT32)
