@@ -1,21 +1,14 @@
 """One-node models for what ONNX Runtime cannot check: errors, and forms that only the specification has."""
 
-import numpy as np
 import pytest
-from onnx import helper
-from oracle import Stored, assert_close, declare, make_model
+from oracle import assert_close
 
 import opweave
 
 
 def run_case(case, provider):
-    names = ["" if item is None else f"x{at}" for at, item in enumerate(case.inputs)]
-    feeds = {name: item for name, item in zip(names, case.inputs) if isinstance(item, np.ndarray)}
-    constants = {name: item.array for name, item in zip(names, case.inputs) if isinstance(item, Stored)}
-    outputs = [f"y{at}" for at in range(case.outputs)]
-    node = helper.make_node(case.op, names, outputs, **case.attributes)
-    inputs = [declare(name, x.dtype, x.shape) for name, x in feeds.items()]
-    with opweave.load(make_model([node], inputs, outputs, constants, case.opset), providers=[provider]) as model:
+    source, feeds = case.build(is_open=False)
+    with opweave.load(source, providers=[provider]) as model:
         return list(model.run(feeds).values())
 
 

@@ -168,9 +168,13 @@ def loop_over(shape: Shape) -> tuple[tuple[Variable, ...], Index]:
     return tuple(loop for loop in loops if loop), tuple(loop.dim if loop else 0 for loop in loops)
 
 
+def stretched_index(shape: Shape, index: Index) -> Index:
+    """`index` with 0 on the axes that have one element, which therefore repeat."""
+    return tuple(0 if size == 1 else at for size, at in zip(shape, index))
+
+
 def stretched(operand: Operand, index: Index) -> Expr:
-    """The element at `index`, where the operand's axes of size 1 repeat."""
-    return operand[tuple(0 if size == 1 else position for size, position in zip(operand.shape, index))]
+    return operand[stretched_index(operand.shape, index)]
 
 
 def cast(value: Expr, dtype: DType) -> Expr:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import DType
-from opweave.ir.expr import Apply, Expr, Index, Literal, Load, Operand, data_indices
+from opweave.ir.expr import Apply, Expr, Index, Literal, Load, Operand, data_indices, stretched_index
 from opweave.ir.graph import Node, Value
 from opweave.ir.prims.control import Composite
 from opweave.ir.prims.indexing import Gather
@@ -34,7 +34,7 @@ def blame(indices: Sequence[Dim], node: Node) -> None:
 
 def _key(value: Value, index: Index) -> tuple[Value, Index]:
     """Every index into an axis of one element is 0, however it is spelled."""
-    return value, tuple(0 if size == 1 else at for size, at in zip(value.shape, index))
+    return value, stretched_index(value.shape, index)
 
 
 class Composer:

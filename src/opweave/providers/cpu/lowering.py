@@ -25,7 +25,6 @@ from opweave.providers.cpu.codegen.builder import Module
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.codegen.nests import write_nest
 from opweave.providers.cpu.tape import Buffer, Step, Temporary, Weights
-from opweave.providers.memory import ALIGNMENT
 from opweave.providers.registry import Kernel, select_kernel
 
 
@@ -139,8 +138,7 @@ class Lowering:
         self.launch(emitter, "loop", *write_nest(emitter, nest))
 
     def launch(self, emitter: Emitter, kind: str, units: Dim, unit_cost: Dim, scratch_bytes: Dim = 0) -> None:
-        """Each thread's scratch begins with a word that is -1 until the kernel notes there what it has prepared."""
-        scratch_bytes = dims.ceil_div(scratch_bytes, ALIGNMENT) * ALIGNMENT
+        """`scratch_bytes` is a `Scratch`'s size. Each thread's begins with a word that is -1 until a kernel sets it."""
         scratch = None if scratch_bytes == 0 else self.allocate(scratch_bytes * tape.THREADS.dim)
         name, arguments = self.module.add(emitter.f, kind), tuple(emitter.arguments)
         faults = tuple(dataclasses.replace(each, origins=each.origins or self.origins) for each in emitter.faults)

@@ -12,7 +12,7 @@ from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT8, INT32, INTEGERS, TINY_FLOATS, UINT8, dtype_name
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
-from opweave.ops import quantization
+from opweave.ops import checks, quantization
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
@@ -98,12 +98,6 @@ def matmul_integer(a: Value, b: Value, a_zero_point: Value | None = None, b_zero
     )
 
 
-def _single(parameter: Value, name: str) -> Value:
-    message = f"{name} has shape {{}}, but it must have one element."
-    parameter.graph.require(dims.equal(parameter.size, 1), message, parameter.shape)
-    return ops.reshape(parameter, ())
-
-
 def _wide_scale(scale: Value) -> Value:
     common_dtype("scaling", scale.tensor, allowed=FLOATS)
     return ops.widen(scale)
@@ -120,7 +114,7 @@ def _check_bytes(*operands: Value) -> None:
 def _per_line(parameter: Value, x: Value, summed_axis: int) -> Value:
     """A scale or zero point for all of a factor, or for each row or column: it may not vary along the sum."""
     if x.rank < 2 or parameter.size == 1:
-        return _single(parameter, "a scale or zero point")
+        return checks.single(parameter, "a scale or zero point")
     shape = list(x.shape)
     shape[summed_axis] = 1
     return ops.stretch_to(ops.unsqueeze(parameter, [summed_axis]) if parameter.rank == 1 else parameter, shape)
@@ -144,8 +138,8 @@ def scaled_product(
 
 def _requantized(sums: Value, scale: Value, y_scale: Value, y_zero_point: Value) -> Value:
     _check_bytes(y_zero_point)
-    factor = scale / _single(_wide_scale(y_scale), "y_scale")
-    return quantization.requantize(sums, factor, _single(y_zero_point, "y_zero_point"))
+    factor = scale / checks.single(_wide_scale(y_scale), "y_scale")
+    return quantization.requantize(sums, factor, checks.single(y_zero_point, "y_zero_point"))
 
 
 @onnx_op("QLinearMatMul", since=10)
@@ -202,4 +196,4 @@ def qlinear_conv(
     message = "w_scale has shape {}, but it must have one element, or one for each of the {} filters."
     x.graph.require(fits, message, weights_scale.shape, filters)
     per_filter = ops.stretch_to(ops.along_axis(_wide_scale(weights_scale), 1, sums.rank), sums.shape)
-    return _requantized(sums, _single(_wide_scale(x_scale), "x_scale") * per_filter, y_scale, y_zero_point)
+    return _requantized(sums, checks.single(_wide_scale(x_scale), "x_scale") * per_filter, y_scale, y_zero_point)

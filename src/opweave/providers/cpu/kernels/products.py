@@ -16,7 +16,7 @@ from opweave.ir import dims, expr
 from opweave.ir.dims import Dim, Shape, Variable
 from opweave.ir.dtypes import FLOAT32
 from opweave.ir.expr import Expr, Index, Literal, Load
-from opweave.ir.graph import Node, Value
+from opweave.ir.graph import Node
 from opweave.ir.prims.contraction import Conv, MatMul
 from opweave.loops.fusion import Access
 from opweave.loops.nest import Nest, typical
@@ -74,17 +74,16 @@ def matmul(lowering: Lowering, node: Node) -> None:
     def position(batch: Dim, row: Dim) -> Index:
         return dims.split_index(batch, shape[:split]) + dims.split_index(row, shape[split:-1])
 
-    def within(operand: Value, index: Index) -> Index:
-        return tuple(0 if size == 1 else at for size, at in zip(operand.shape, index))
-
     product = Product(
         batches=dims.product(shape[:split]),
         rows=dims.product(shape[split:-1]),
         taps=1,
         depth=b.shape[-2],
         columns=shape[-1],
-        source=lambda batch, row, tap: (left((*within(a, position(batch, row)), 0)), ()),
-        matrix=lambda batch: dims.flat_index(within(b, dims.split_index(batch, shape[:split])), b.shape),
+        source=lambda batch, row, tap: (left((*expr.stretched_index(a.shape, position(batch, row)), 0)), ()),
+        matrix=lambda batch: dims.flat_index(
+            expr.stretched_index(b.shape, dims.split_index(batch, shape[:split])), b.shape
+        ),
         result=lambda batch, row, column: (*position(batch, row), column),
     )
     tile = tiles.choose_tile(lowering.target, product.rows, product.columns)

@@ -1,4 +1,4 @@
-"""What the tiled kernels share: their scratch memory, their blocks of work and their epilogues."""
+"""What the tiled kernels share: their scratch memory, their epilogues and their rows of zeros."""
 
 from __future__ import annotations
 
