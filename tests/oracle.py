@@ -82,8 +82,13 @@ class Case:
     opset: int = 21
     outputs: int = 1
     tolerance: float | None = None
-    domain: str = ""  # Any but the default is imported at version 1.
+    domain: str = ""
     omitted: tuple = ()  # The positions of outputs that are left out.
+    domain_version: int = 1
+    on_host: bool = False  # It needs a host primitive, which is a fallback for every provider but `reference`.
+
+    def is_strict(self, provider):
+        return provider == "reference" or not self.on_host
 
     def __str__(self):
         return f"{self.op}-{self.name}"
@@ -95,11 +100,12 @@ class Case:
         constants = {name: item.array for name, item in zip(names, self.inputs) if isinstance(item, Stored)}
         outputs = ["" if at in self.omitted else f"y{at}" for at in range(self.outputs)]
         node = helper.make_node(self.op, names, outputs, domain=self.domain, **self.attributes)
-        imports = [helper.make_opsetid(self.domain, 1)] if self.domain else []
+        imports = [helper.make_opsetid(self.domain, self.domain_version)] if self.domain else []
         inputs = [declare(name, x.dtype, [None] * x.ndim if is_open else x.shape) for name, x in feeds.items()]
         return make_model([node], inputs, filter(None, outputs), constants, self.opset, opset_imports=imports), feeds
 
     def check(self, provider):
         """With the feeds' sizes declared, and again with every size left open."""
         for is_open in (False, True):
-            assert_matches_onnxruntime(*self.build(is_open=is_open), provider=provider, tolerance=self.tolerance)
+            options = {"provider": provider, "tolerance": self.tolerance, "strict": self.is_strict(provider)}
+            assert_matches_onnxruntime(*self.build(is_open=is_open), **options)

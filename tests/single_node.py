@@ -8,7 +8,7 @@ import opweave
 
 def run_case(case, provider):
     source, feeds = case.build(is_open=False)
-    with opweave.load(source, providers=[provider]) as model:
+    with opweave.load(source, providers=[provider], strict=case.is_strict(provider)) as model:
         return list(model.run(feeds).values())
 
 
@@ -25,3 +25,33 @@ def assert_fails(case, provider, error, message):
 def row_name(value):
     """A test's id for a row that starts with a case."""
     return str(value) if hasattr(value, "op") else ""
+
+
+def table_tests(cases=(), specified=(), errors=()):
+    """The tests of a family's tables. The coverage sweep restates `cases` and `specified` at other dtypes and opsets.
+
+    `cases` are checked against ONNX Runtime. A row of `specified` is a case and its results, for what ONNX Runtime
+    lacks or gets wrong. A row of `errors` is a case, an error type and a pattern for its message.
+    """
+
+    class Tests:
+        tables = cases, specified
+        if cases:
+
+            @pytest.mark.parametrize("case", cases, ids=str)
+            def test_matches_onnxruntime(self, case, provider):
+                case.check(provider)
+
+        if specified:
+
+            @pytest.mark.parametrize("row", specified, ids=lambda row: str(row[0]))
+            def test_matches_specification(self, row, provider):
+                assert_gives(row[0], provider, *row[1:])
+
+        if errors:
+
+            @pytest.mark.parametrize(("case", "error", "message"), errors, ids=row_name)
+            def test_error(self, case, error, message, provider):
+                assert_fails(case, provider, error, message)
+
+    return Tests

@@ -1,7 +1,6 @@
 import numpy as np
-import pytest
 from oracle import Case, Stored, ints, normal
-from single_node import assert_fails, assert_gives, row_name
+from single_node import table_tests
 
 from opweave.errors import InvalidModelError
 
@@ -73,16 +72,4 @@ ERRORS = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_matches_onnxruntime(case, provider):
-    case.check(provider)
-
-
-@pytest.mark.parametrize(("case", "expected"), SPECIFIED, ids=row_name)
-def test_matches_specification(case, expected, provider):
-    assert_gives(case, provider, expected)
-
-
-@pytest.mark.parametrize(("case", "error", "message"), ERRORS, ids=row_name)
-def test_error(case, error, message, provider):
-    assert_fails(case, provider, error, message)
+TestTables = table_tests(cases=CASES, specified=SPECIFIED, errors=ERRORS)

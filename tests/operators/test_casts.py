@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from oracle import Case, ints, normal
-from single_node import assert_fails, assert_gives, row_name, run_case
+from single_node import run_case, table_tests
 
 from opweave.errors import InvalidModelError, UnsupportedError
 
@@ -29,19 +29,7 @@ ERRORS = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_matches_onnxruntime(case, provider):
-    case.check(provider)
-
-
-@pytest.mark.parametrize(("case", "expected"), SPECIFIED, ids=row_name)
-def test_matches_specification(case, expected, provider):
-    assert_gives(case, provider, expected)
-
-
-@pytest.mark.parametrize(("case", "error", "message"), ERRORS, ids=row_name)
-def test_error(case, error, message, provider):
-    assert_fails(case, provider, error, message)
+TestTables = table_tests(cases=CASES, specified=SPECIFIED, errors=ERRORS)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +55,6 @@ def test_error(case, error, message, provider):
         ),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*cannot run on cpu")  # Float8 falls back to NumPy.
 def test_float8_follows_the_tables_of_the_specification(x, to, attributes, opset, expected, provider):
-    [got] = run_case(Case("float8", "Cast", [x], {"to": to, **attributes}, opset), provider)
+    [got] = run_case(Case("float8", "Cast", [x], {"to": to, **attributes}, opset, on_host=True), provider)
     np.testing.assert_array_equal(got.astype(np.float32), np.float32(expected))

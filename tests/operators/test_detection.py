@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 from oracle import Case, Stored, declare, ints, make_model, normal
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidInputError, InvalidModelError
@@ -40,9 +41,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_detection(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 @pytest.mark.parametrize(

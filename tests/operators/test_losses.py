@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 from oracle import Case, assert_close, declare, ints, make_model, normal
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidInputError
@@ -21,9 +22,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_losses(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 def load(provider, dtype, **attributes):

@@ -1,8 +1,8 @@
 from functools import partial
 
 import numpy as np
-import pytest
 from oracle import Case, Stored, ints, normal
+from single_node import table_tests
 
 fused = partial(Case, domain="com.microsoft")
 
@@ -66,6 +66,4 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_matches_onnxruntime(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)

@@ -1,11 +1,9 @@
 from functools import partial
 
 import numpy as np
-import pytest
 from oracle import Case, ints, normal
-from single_node import row_name
+from single_node import table_tests
 
-import opweave
 from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError
 
 fused = partial(Case, domain="com.microsoft")
@@ -37,8 +35,4 @@ ERRORS = [
 ]
 
 
-@pytest.mark.parametrize(("case", "error", "message"), ERRORS, ids=row_name)
-def test_error(case, error, message, provider):
-    model, feeds = case.build(is_open=False)
-    with pytest.raises(error, match=message), opweave.load(model, providers=[provider]) as loaded:
-        loaded.run(feeds)
+TestTables = table_tests(errors=ERRORS)

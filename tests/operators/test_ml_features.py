@@ -1,10 +1,9 @@
 from functools import partial
 
 import numpy as np
-import pytest
 from oracle import Case, Stored, ints, normal
+from single_node import table_tests
 
-import opweave
 from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError
 
 ml = partial(Case, domain="ai.onnx.ml")
@@ -45,11 +44,6 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_features(case, provider):
-    case.check(provider)
-
-
 ERRORS = [
     (ml("features", "LinearRegressor", [normal(2, 4)], linear(1)), InvalidModelError, r"must be \[2, 3\]"),
     (classifier("single", X, 1, [0, 1], post_transform="LOGISTIC"), UnsupportedError, "single score"),
@@ -58,8 +52,4 @@ ERRORS = [
 ]
 
 
-@pytest.mark.parametrize(("case", "error", "message"), ERRORS, ids=[str(row[0]) for row in ERRORS])
-def test_error(case, error, message, provider):
-    model, feeds = case.build(is_open=False)
-    with pytest.raises(error, match=message), opweave.load(model, providers=[provider]) as loaded:
-        loaded.run(feeds)
+TestTables = table_tests(cases=CASES, errors=ERRORS)

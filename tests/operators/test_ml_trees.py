@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 from oracle import Case, assert_close, assert_matches_onnxruntime, declare, ints, make_model, normal, run_onnxruntime
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidModelError, UnsupportedError
@@ -71,11 +72,6 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_trees(case, provider):
-    case.check(provider)
-
-
 @pytest.mark.parametrize(("labels", "columns"), [(["a", "b", "c"], range(3)), (["no", "yes"], (0,))])
 def test_string_labels(labels, columns, provider):
     model, feeds = classifier("strings", labels, columns).build(is_open=True)
@@ -114,7 +110,4 @@ ERRORS = [
 ]
 
 
-@pytest.mark.parametrize(("case", "error", "message"), ERRORS, ids=[str(row[0]) for row in ERRORS])
-def test_error(case, error, message):
-    with pytest.raises(error, match=message):
-        opweave.load(case.build(is_open=False)[0]).close()
+TestTables = table_tests(cases=CASES, errors=ERRORS)

@@ -3,6 +3,7 @@ import pytest
 from onnx import helper
 from onnx.helper import make_node
 from oracle import Case, Stored, assert_close, declare, ints, make_model, normal
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidInputError
@@ -40,9 +41,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_ordering(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 @pytest.mark.parametrize(("largest", "expected"), [(0, ints(1, 3, 2, 0, 4)), (1, ints(0, 4, 2, 1, 3))])

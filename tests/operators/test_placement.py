@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 from oracle import Case, Stored, assert_close, declare, ints, make_model, normal
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidInputError
@@ -42,9 +43,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_placement(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 def test_crop_to_an_int32_shape(provider):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from oracle import Case, Stored, assert_close, declare, make_model, normal, run_onnxruntime
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidModelError
@@ -51,9 +52,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_recurrent(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 def lstm_model(inputs, **attributes):

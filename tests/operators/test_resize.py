@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from oracle import Case, Stored, assert_close, assert_matches_onnxruntime, declare, ints, make_model, normal
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidInputError, InvalidModelError
@@ -77,9 +78,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_resize(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 @pytest.mark.parametrize("attributes", [{"mode": "nearest"}, {"mode": "linear", "antialias": 1}], ids=str)

@@ -3,6 +3,7 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node
 from oracle import Case, Stored, assert_close, declare, make_model
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidInputError
@@ -26,9 +27,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_spectral_weights(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 @pytest.mark.parametrize(

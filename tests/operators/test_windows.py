@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from oracle import Case, Stored, assert_close, declare, make_model, normal
+from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidInputError, InvalidModelError
@@ -70,9 +71,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_window(case, provider):
-    case.check(provider)
+TestTables = table_tests(cases=CASES)
 
 
 def run(op, inputs, provider, *, is_open=False, **attributes):
