@@ -26,6 +26,26 @@ def declare(name, dtype, shape):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
+def declare_like(name, fed, *, is_open):
+    """For an array, a list of them, a dict or a `Maybe`."""
+    return helper.make_value_info(name, _type_of(fed, is_open))
+
+
+def _type_of(fed, is_open):
+    if isinstance(fed, Maybe):
+        return helper.make_optional_type_proto(_type_of(fed.content, is_open))
+    if isinstance(fed, list):
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(_code(fed[0].dtype), None))
+    if isinstance(fed, dict):
+        key, value = (np.dtype(object if isinstance(part, str) else type(part)) for part in next(iter(fed.items())))
+        return helper.make_map_type_proto(_code(key), helper.make_tensor_type_proto(_code(value), []))
+    return helper.make_tensor_type_proto(_code(fed.dtype), [None] * fed.ndim if is_open else fed.shape)
+
+
+def _code(dtype):
+    return helper.np_dtype_to_tensor_dtype(dtype)
+
+
 def make_graph(nodes, inputs, outputs, constants=None):
     """An output given by name alone has no declared type."""
     outputs = [helper.make_empty_tensor_value_info(each) if isinstance(each, str) else each for each in outputs]
@@ -48,6 +68,9 @@ def run_onnxruntime(model, feeds):
 
 def assert_close(got, expected, tolerance=None):
     """Floats may differ by a share of the largest finite expected value; all else must be equal."""
+    if not isinstance(expected, np.ndarray | np.generic):
+        _assert_containers_close(got, expected, tolerance)
+        return
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     if expected.dtype.kind != "f":
         np.testing.assert_array_equal(got, expected)
@@ -55,6 +78,16 @@ def assert_close(got, expected, tolerance=None):
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1
     allowed = (tolerance or TOLERANCES[expected.dtype.name]) * float(scale)
     np.testing.assert_allclose(got.astype(np.float64), expected.astype(np.float64), rtol=0, atol=allowed)
+
+
+def _assert_containers_close(got, expected, tolerance):
+    assert type(got) is type(expected)
+    if isinstance(expected, dict):
+        assert got.keys() == expected.keys()
+        assert_close(*(np.float32([each[key] for key in expected]) for each in (got, expected)), tolerance)
+    elif expected is not None:
+        for item, wanted in zip(got, expected, strict=True):
+            assert_close(item, wanted, tolerance)
 
 
 def assert_matches_onnxruntime(model, *runs, provider="cpu", tolerance=None, strict=True, **options):
@@ -72,8 +105,16 @@ class Stored:
 
 
 @dataclass(frozen=True)
+class Maybe:
+    """An input of optional type. An empty one has `content` only for its type."""
+
+    content: object
+    is_present: bool = True
+
+
+@dataclass(frozen=True)
 class Case:
-    """One node. An input is an array to feed, `Stored`, or None if it is left out."""
+    """One node. An input is an array, a list or a dict to feed, `Maybe`, `Stored`, or None if it is left out."""
 
     name: str
     op: str
@@ -85,6 +126,7 @@ class Case:
     domain: str = ""
     omitted: tuple = ()  # The positions of outputs that are left out.
     domain_version: int = 1
+    captured: int = 0  # How many of the last inputs only its subgraphs read.
     on_host: bool = False  # It needs a host primitive, which is a fallback for every provider but `reference`.
 
     def is_strict(self, provider):
@@ -96,12 +138,14 @@ class Case:
     def build(self, *, is_open):
         """The model and its feeds."""
         names = ["" if item is None else f"x{at}" for at, item in enumerate(self.inputs)]
-        feeds = {name: item for name, item in zip(names, self.inputs) if isinstance(item, np.ndarray)}
+        feeds = {name: item for name, item in zip(names, self.inputs) if not isinstance(item, Stored | None)}
         constants = {name: item.array for name, item in zip(names, self.inputs) if isinstance(item, Stored)}
         outputs = ["" if at in self.omitted else f"y{at}" for at in range(self.outputs)]
-        node = helper.make_node(self.op, names, outputs, domain=self.domain, **self.attributes)
+        own = names[: len(names) - self.captured]
+        node = helper.make_node(self.op, own, outputs, domain=self.domain, **self.attributes)
         imports = [helper.make_opsetid(self.domain, self.domain_version)] if self.domain else []
-        inputs = [declare(name, x.dtype, [None] * x.ndim if is_open else x.shape) for name, x in feeds.items()]
+        inputs = [declare_like(name, fed, is_open=is_open) for name, fed in feeds.items()]
+        feeds |= {name: x.content if x.is_present else None for name, x in feeds.items() if isinstance(x, Maybe)}
         return make_model([node], inputs, filter(None, outputs), constants, self.opset, opset_imports=imports), feeds
 
     def check(self, provider):

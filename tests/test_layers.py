@@ -9,6 +9,7 @@ PACKAGE = Path(opweave.__file__).parent
 LAYERS = [
     {"__main__", "__init__"},
     {"cli"},
+    {"compat", "coverage"},
     {"model", "entry", "feeds", "explanation"},
     {"frontends"},
     {"runtime"},

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opweave.errors import InvalidInputError, InvalidModelError, printable, quoted
 from opweave.feeds import check_shape, listed, unknown_name
-from opweave.frontends.source import SourceModel, TensorSpec
+from opweave.frontends.source import SourceModel, TensorSpec, container_type
 from opweave.frontends.translation import Scope, translate
 from opweave.ir.dims import MAX_OPEN_DIM, Bindings, Symbol
 from opweave.ir.dtypes import Array
@@ -58,8 +58,8 @@ def _compile_entry(
     named: dict[object, Symbol] = {}
     open_dims = []
     for at, spec in enumerate(needed):
-        if spec.dtype is None or spec.shape is None:
-            scope.values[spec.name] = scope.graph.add_input(UnknownType())
+        if spec.containers or spec.dtype is None or spec.shape is None:
+            scope.values[spec.name] = scope.graph.add_input(container_type(spec) if spec.containers else UnknownType())
             continue
         symbols = {}
         for axis, size in enumerate(spec.shape):
@@ -85,6 +85,7 @@ class Route(NamedTuple):
     bindings: Bindings
     feeds: tuple[int, ...]  # For each input of the plan, which feed it is.
     results: tuple[tuple[str, int], ...]  # For each output asked for, which of the plan's it is.
+    gives_only_tensors: bool
 
 
 class Entries:
@@ -94,6 +95,7 @@ class Entries:
         self.source, self.placement, self._inputs = source, placement, inputs
         self.resources: dict[str, Array] = {}
         self.specs = {spec.name: spec for spec in (*inputs, *source.defaulted)}
+        self.optional = {spec.name: None for spec in inputs if spec.containers[:1] == ("optional",)}
         self.declared = tuple(spec.name for spec in source.outputs)
         self._entries: dict[object, Entry | None] = {}  # None where trusting the names of dims made no valid model.
         self._routes: dict[object, Route] = {}
@@ -113,7 +115,8 @@ class Entries:
             if not self.source.graph.defines(name):
                 raise unknown_name(file, "output", name, self.declared)
         for name, shape in shapes.items():
-            check_shape(file, self.specs[name], shape)
+            if not self.specs[name].containers:
+                check_shape(file, self.specs[name], shape)
         replaced = tuple(spec for spec in self.source.defaulted if spec.name in shapes)
         is_declared = set(outputs) == set(self.declared)
         for entry in self._candidates(self.declared if is_declared else tuple(sorted(set(outputs))), replaced):
@@ -123,7 +126,8 @@ class Entries:
             if (bindings := entry.bind([shapes[name] for name in needed])) is not None:
                 fed, made = ({name: at for at, name in enumerate(names)} for names in (shapes, entry.outputs))
                 results = tuple((name, made[name]) for name in outputs)
-                return Route(entry.plan, bindings, tuple(fed[name] for name in needed), results)
+                only_tensors = all(isinstance(each, TensorType) for each in entry.output_types)
+                return Route(entry.plan, bindings, tuple(fed[name] for name in needed), results, only_tensors)
         raise AssertionError("a plan that trusts no names takes any sizes")
 
     def _candidates(self, outputs: tuple[str, ...], replaced: tuple[TensorSpec, ...]) -> Iterator[Entry]:

@@ -93,3 +93,26 @@ def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
         wanted = "a numeric or string dtype" if spec.dtype is None else dtype_name(spec.dtype)
         raise InvalidInputError(f"{where} has dtype {dtype_name(dtype)}, but it must be {wanted}.")
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+def as_container(file: str, spec: TensorSpec, fed: Any, *, may_vary: bool = False) -> Any:
+    """A list, a dict or None with checked contents. The tensors of a sequence `may_vary` in shape."""
+    if not spec.containers:
+        array = as_array(file, spec, fed)
+        if not may_vary:
+            check_shape(file, spec, array.shape)
+        return array
+    container, inner = spec.containers[0], replace(spec, containers=spec.containers[1:])
+    if container == "optional":
+        return None if fed is None else as_container(file, inner, fed, may_vary=may_vary)
+    if container == "sequence" and isinstance(fed, list | tuple):
+        return [as_container(file, inner, item, may_vary=True) for item in fed]
+    if container == "map" and isinstance(fed, list | tuple) and len(fed) == 1:
+        [fed] = fed  # ONNX Runtime takes a batch of one.
+    if container == "map" and isinstance(fed, Mapping):
+        keys = as_array(file, replace(spec, dtype=spec.key_dtype), list(fed)) if fed else np.empty(0)
+        values = as_array(file, spec, list(fed.values())) if fed else keys
+        if values.size == keys.size:
+            return dict(zip(keys.tolist(), values.ravel().tolist()))
+    wanted = "a list of its items" if container == "sequence" else "a dict of single numbers or strings"
+    raise InvalidInputError(f"{file}: input {quoted(spec.name)} is a {container}, so it must be {wanted}: {fed!r:.60}.")

@@ -11,11 +11,11 @@ import numpy as np
 from opweave.entry import Entries
 from opweave.errors import InvalidInputError, OpweaveError
 from opweave.explanation import Explanation, NodeExplanation
-from opweave.feeds import as_array, listed, pinned, unknown_name
+from opweave.feeds import as_array, as_container, listed, pinned, unknown_name
 from opweave.frontends import read_model
 from opweave.frontends.source import SourceModel, TensorSpec
+from opweave.ir.containers import unshared
 from opweave.ir.dims import Dim, Symbol, as_atom
-from opweave.ir.dtypes import Array
 from opweave.ir.types import TensorType, Type
 from opweave.providers.registry import MAX_THREADS
 from opweave.runtime.placement import Decision, Placement
@@ -69,17 +69,23 @@ class Model:
         outputs: Sequence[str] | None = None,
         targets: Sequence[str] = (),
         signature: str | None = None,
-    ) -> dict[str, Array]:
+    ) -> dict[str, Any]:
         """Run on feeds given by name, or in the order of `inputs`. `outputs` may name any tensors, inner ones too."""
         entries = self._entries()
         if (targets is not None and len(targets)) or signature is not None:
             _refuse_signature(entries.source, signature)
             raise InvalidInputError(f"targets is {targets!r}, but {entries.source.format} nodes have no effects.")
-        arrays, shapes = [], []
-        for name, fed in (feeds if type(feeds) is dict else self._by_name(feeds)).items():
-            if name not in entries.specs:
+        arrays: list[Any] = []
+        shapes: list[tuple[str, tuple[int, ...]]] = []
+        feeds = feeds if type(feeds) is dict else self._by_name(feeds)
+        for name, fed in ({**entries.optional, **feeds} if entries.optional else feeds).items():
+            if (spec := entries.specs.get(name)) is None:
                 raise unknown_name(self._file, "input", name, [spec.name for spec in self.inputs])
-            array = as_array(self._file, spec := entries.specs[name], fed)
+            if spec.containers:
+                arrays.append(as_container(self._file, spec, fed))
+                shapes.append((name, ()))
+                continue
+            array = as_array(self._file, spec, fed)
             if array.shape == (1,) and spec.shape == ():  # Other runtimes allow this, so programs rely on it.
                 array = array.reshape(())
             arrays.append(array)
@@ -87,6 +93,7 @@ class Model:
         route = entries.route(entries.declared if outputs is None else _output_names(outputs), tuple(shapes))
         call = Call(route.bindings.copy(), self._threads, entries.resources)
         results = route.plan.run_for_caller([arrays[at] for at in route.feeds], call)
+        results = results if route.gives_only_tensors else list(map(unshared, results))
         return {name: results[at] for name, at in route.results}
 
     def explain(self) -> Explanation:
@@ -129,7 +136,7 @@ def _output_names(outputs: Any) -> tuple[str, ...]:
 
 def _output_spec(declared: TensorSpec, inferred: Type) -> TensorSpec:
     """What was inferred wins; the file only adds names."""
-    if not isinstance(inferred, TensorType):
+    if declared.containers or not isinstance(inferred, TensorType):
         return declared
     labels = declared.shape if declared.shape and len(declared.shape) == inferred.rank else (None,) * inferred.rank
 

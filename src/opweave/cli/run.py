@@ -11,6 +11,7 @@ import typer
 from opweave.cli.options import InputFiles, ModelPath, Shapes, Strict, Threads, parse_shapes
 from opweave.cli.tensors import read_feeds, write_arrays
 from opweave.errors import printable
+from opweave.ir.containers import kind_of
 from opweave.ir.types import TensorType
 from opweave.model import load
 
@@ -35,6 +36,9 @@ def run(
     if output is not None:
         write_arrays(output, results)
     for name, array in results.items():
+        if not isinstance(array, np.ndarray):
+            print(f"{printable(name)}: {kind_of(array)}" + ("" if output else f"\n{array!r:.2000}"))
+            continue
         print(f"{printable(name)}: {TensorType(array.dtype, array.shape)}")
         if output is None:
             print(np.array2string(array, threshold=60, precision=5))

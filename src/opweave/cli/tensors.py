@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,11 +45,22 @@ def _read_arrays(path: str) -> dict[str, Array]:
         raise InvalidInputError(f"{printable(path)} is not a whole .npy or .npz file of numbers or text.") from None
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """A sequence's items are "name/0" and so on, and a map is "name/keys" and "name/values"."""
+    if isinstance(value, list):
+        for at, item in enumerate(value):
+            yield from _flattened(f"{name}/{at}", item)
+    elif isinstance(value, dict):
+        yield from ((f"{name}/keys", np.array(list(value))), (f"{name}/values", np.array(list(value.values()))))
+    elif value is not None:
+        yield name, value
+
+
+def write_arrays(path: Path, results: Mapping[str, Any]) -> None:
     """As an .npz file. `np.savez` would take outputs named "file" or "allow_pickle" for its own arguments."""
     try:
         with zipfile.ZipFile(path, "w") as archive:
-            for name, array in arrays.items():
+            for name, array in (part for result in results.items() for part in _flattened(*result)):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array.astype(str) if array.dtype == STRING else array)
     except OSError as error:
@@ -57,6 +69,8 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
 
 def made_up(spec: TensorSpec) -> Array:
     """Random floats, or ones, which are valid as token ids and as masks."""
+    if spec.containers:
+        raise InvalidInputError(f"input {quoted(spec.name)} is a {spec.containers[0]}, which only Python can feed.")
     if spec.dtype is None or spec.shape is None or not all(isinstance(size, int) for size in spec.shape):
         raise InvalidInputError(
             f"input {quoted(spec.name)} has the open shape {declared_shape(spec)}. "

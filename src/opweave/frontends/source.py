@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from opweave.errors import InvalidModelError, quoted
 from opweave.frontends.files import Files
+from opweave.ir.containers import ContainerType, ItemType, MapType, OptionalType, SequenceType
 from opweave.ir.dtypes import Array, DType
 from opweave.ir.graph import SourceNode, Value
 
@@ -17,11 +18,34 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or output of a model. A size is an int, the name of an open dim, or None; so is an unknown shape."""
+    """An input or output of a model. A size is an int, the name of an open dim, or None; so is an unknown shape.
+
+    For a value that is not a plain tensor, `containers` lists "optional", "sequence" and "map" from the outside in,
+    `dtype` and `shape` describe the innermost items, and `key_dtype` is that of a map's keys.
+    """
 
     name: str
     dtype: DType | None
     shape: tuple[int | str | None, ...] | None
+    containers: tuple[str, ...] = field(default=(), kw_only=True)
+    key_dtype: DType | None = field(default=None, kw_only=True)
+
+    def __repr__(self) -> str:
+        shown = list(vars(self).items())[: None if self.containers else 3]
+        return f"TensorSpec({', '.join(f'{name}={item!r}' for name, item in shown)})"
+
+
+def container_type(spec: TensorSpec) -> ContainerType:
+    """The items of a sequence may have any shape, whatever the file says."""
+    sizes = tuple(size if isinstance(size, int) else None for size in spec.shape or ())
+    content: Any = ItemType(spec.dtype, None if spec.shape is None or "sequence" in spec.containers else sizes)
+    for container in reversed(spec.containers):
+        if container == "map":
+            assert spec.key_dtype is not None and spec.dtype is not None
+            content = MapType(spec.key_dtype, spec.dtype)
+        else:
+            content = SequenceType(content) if container == "sequence" else OptionalType(content)
+    return content
 
 
 @dataclass(frozen=True, eq=False)

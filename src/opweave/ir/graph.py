@@ -232,13 +232,19 @@ class Graph:
         return None if table is None else (self.from_dims(table, types[0].dtype),)
 
 
-def run_reference(op: Primitive, arrays: Iterable[Array]) -> tuple[Array, ...]:
-    """The results of a primitive without symbolic attributes, always as arrays."""
+def run_reference(op: Primitive, arrays: Iterable[Array]) -> tuple[Any, ...]:
+    """The results of a primitive without symbolic attributes, as arrays or containers."""
     with np.errstate(all="ignore"):
         results = op.reference(*arrays)
     results = results if isinstance(results, tuple) else (results,)
+    return tuple(map(_as_value, results))
+
+
+def _as_value(result: Any) -> Any:
+    if isinstance(result, list | dict | None):
+        return result
     # NumPy hands back scalars for rank 0, and strings bare.
-    return tuple(np.asarray(result, STRING if isinstance(result, str | bytes) else None) for result in results)
+    return np.asarray(result, STRING if isinstance(result, str | bytes) else None)
 
 
 def graph_of(*values: Value) -> Graph:

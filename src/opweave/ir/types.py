@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from opweave.ir.containers import ANYTHING, ContainerType, Content, ItemType
 from opweave.ir.dims import Bindings, Dim, Shape, Symbol, as_atom, product
 from opweave.ir.dtypes import Array, DType, dtype_name
 
@@ -51,7 +52,25 @@ class TokenType:
         return "token"
 
 
-Type: TypeAlias = TensorType | UnknownType | TokenType
+Type: TypeAlias = TensorType | UnknownType | TokenType | ContainerType
+
+
+def as_content(known: Type) -> Content:
+    """What a container can remember of a value's type."""
+    if isinstance(known, TensorType):
+        return ItemType(known.dtype, tuple(size if isinstance(size, int) else None for size in known.shape))
+    return known if isinstance(known, ContainerType) else ANYTHING
+
+
+def opened(content: Content | None) -> tuple[Type, tuple[Symbol, ...]]:
+    """The type of what is taken from a container, and the new symbols that stand for its open sizes."""
+    if isinstance(content, ContainerType):
+        return content, ()
+    if content is None or content.dtype is None or content.shape is None:
+        return UnknownType(), ()
+    fresh = {axis: Symbol("size") for axis, size in enumerate(content.shape) if size is None}
+    shape = tuple(fresh[axis].dim if size is None else size for axis, size in enumerate(content.shape))
+    return TensorType(content.dtype, shape), tuple(fresh.values())
 
 
 def bind_sizes(symbols: Sequence[Symbol], types: Sequence[Type], arrays: Sequence[Array], bindings: Bindings) -> None:

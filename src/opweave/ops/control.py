@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
+from opweave.ir.containers import ContainerType, covering
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import BOOL, INT64
 from opweave.ir.graph import Graph, Value, apply, graph_of
 from opweave.ir.prims.control import Cond, Deferred, While
-from opweave.ir.types import TensorType, Type, UnknownType
+from opweave.ir.types import TensorType, Type, UnknownType, as_content, opened
 
 Branch = Callable[[Graph], Sequence[Value]]
 # From the subgraph, the iteration and the carried values, to the next condition, carried values and rows to stack.
@@ -20,6 +21,8 @@ Body = Callable[[Graph, Value, Sequence[Value]], tuple[Value, Sequence[Value], S
 
 def _joined(a: Type, b: Type, fresh: list[Symbol]) -> Type:
     """A type that covers both. Sizes that differ become symbols, which are added to `fresh`."""
+    if isinstance(a, ContainerType) or isinstance(b, ContainerType):
+        return opened(covering(as_content(a), as_content(b)))[0]
     if not (isinstance(a, TensorType) and isinstance(b, TensorType) and (a.dtype, a.rank) == (b.dtype, b.rank)):
         return a if a == b else UnknownType()
     covered = [symbol.dim for symbol in fresh]

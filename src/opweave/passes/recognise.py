@@ -8,6 +8,7 @@ from opweave.ir.graph import Value, apply
 from opweave.ir.prims.contraction import MatMul
 from opweave.ir.prims.elementwise import Elementwise
 from opweave.ir.prims.reduction import Reduce
+from opweave.ops import nn
 from opweave.ops.composites import Attention, ScoreStep, Softmax, Standardize
 from opweave.passes.matching import either_order, operands_of, scalar
 from opweave.passes.rewriting import Stage, is_shared, rewrite
@@ -49,14 +50,28 @@ def softmax(op: Elementwise, *operands: Value) -> Value | None:
     """e / sum(e), where e is exp(x - max(x))."""
     if op.function != "divide" or operands[0].dtype not in (FLOAT32, FLOAT64):
         return None
-    weights, total = operands
-    summing, shifted = total.op, operands_of(weights, "exp")
-    if not shifted or not isinstance(summing, Reduce) or (summing.function, total.operands) != ("add", (weights,)):
+    found = _sum_of_weights(operands[1])
+    return apply(Softmax(found[1]), found[0]) if found and operands[1].operands == operands[:1] else None
+
+
+@rewrite(Elementwise, stage=Stage.RECOGNISE)
+def log_softmax(op: Elementwise, *operands: Value) -> Value | None:
+    """s - log(sum(exp(s))), where s is x - max(x)."""
+    logarithm = operands_of(operands[1], "log") if op.function == "subtract" else None
+    found = _sum_of_weights(logarithm[0]) if logarithm else None
+    if not logarithm or not found or logarithm[0].operands[0].operands != operands[:1]:
         return None
-    x, peak = operands_of(shifted[0], "subtract") or (weights, weights)
-    if peak.op != Reduce("maximum", summing.axes) or peak.operands != (x,):
+    return nn.log_softmax(found[0], axes=found[1])
+
+
+def _sum_of_weights(total: Value) -> tuple[Value, tuple[int, ...]] | None:
+    """x and the axes, if the value is sum(exp(x - max(x)))."""
+    summing = total.op
+    if not isinstance(summing, Reduce) or summing.function != "add":
         return None
-    return apply(Softmax(summing.axes), x)
+    shifted = operands_of(total.operands[0], "exp")
+    x, peak = (shifted and operands_of(shifted[0], "subtract")) or (total, total)
+    return (x, summing.axes) if peak.op == Reduce("maximum", summing.axes) and peak.operands == (x,) else None
 
 
 @rewrite(MatMul, stage=Stage.RECOGNISE)

@@ -49,7 +49,7 @@ class Kernel:
     def declines(self, node: Node) -> str | None:
         for value in node.inputs + node.outputs:
             if self.dtypes is not None and not isinstance(value.type, TensorType):
-                return f"the type of an operand of {node.op.name} is not known until it runs"
+                return f"an operand of {node.op.name} is not a tensor of known type, but {value.type}"
             if self.dtypes is not None and value.dtype not in self.dtypes:
                 return f"no {node.op.name} kernel for {dtype_name(value.dtype)}"
         return self.constraint(node) if self.constraint else None

@@ -6,13 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from opweave.errors import InvalidInputError, InvalidModelError
 from opweave.ir import dims
+from opweave.ir.containers import kind_of
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph
 from opweave.ir.prims.control import Deferred
-from opweave.ir.types import TensorType, Type, UnknownType, bind_sizes
+from opweave.ir.types import TensorType, Type, UnknownType, bind_sizes, opened
 from opweave.providers.locks import COMPILING
 from opweave.runtime.plan import Call, Plan, run_steps
 
@@ -47,7 +50,7 @@ class RunDeferred:
         needed = [operands[at] for at in self.op.needed_values]
         facts = [dims.evaluate(dim, call.bindings) for dim in self.op.needed_dims]
         kinds = [
-            (x.dtype, x.ndim, x.shape == (0,))
+            (x.dtype, x.ndim, x.shape == (0,)) if isinstance(x, np.ndarray) else kind_of(x)
             for x, known in zip(operands, self.operand_types)
             if isinstance(known, UnknownType)
         ]
@@ -68,11 +71,12 @@ class RunDeferred:
         types = list(self.operand_types)
         symbols: list[Symbol] = []
         for at, array in enumerate(operands):
-            if isinstance(types[at], UnknownType) and array.shape == (0,):
+            if not isinstance(types[at], UnknownType):
+                continue
+            if isinstance(array, np.ndarray) and array.shape == (0,):
                 types[at] = TensorType(array.dtype, (0,))  # What a loop that never ran gives for rows of unknown type.
-            elif isinstance(types[at], UnknownType):
-                sizes = [Symbol(f"size{len(symbols) + axis}") for axis in range(array.ndim)]
-                types[at] = TensorType(array.dtype, tuple(size.dim for size in sizes))
+            else:
+                types[at], sizes = opened(kind_of(array))
                 symbols += sizes
         try:
             graph = self.op.translate(types, needed, dict(zip(self.op.needed_dims, facts)))

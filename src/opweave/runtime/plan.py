@@ -56,7 +56,8 @@ class Plan:
     def unshared_outputs(self, slots: dict[int, Any]) -> list[Any]:
         results = [slots[slot] for slot in self.outputs]
         for position in self.borrowed:
-            results[position] = np.array(results[position])
+            if isinstance(results[position], np.ndarray):
+                results[position] = np.array(results[position])
         return results
 
 

@@ -31,8 +31,8 @@ def read_onnx(files: Files) -> SourceModel:
         functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         reader = _Reader(files, _opsets(model.opset_import) or {"": 1}, functions)
         graph = reader.graph(model.graph, raw_data)
-        inputs = [_spec(each) for each in model.graph.input]
-        outputs = tuple(_spec(each, is_input=False) for each in model.graph.output)
+        inputs = [_input_spec(each) for each in model.graph.input]
+        outputs = tuple(map(_spec, model.graph.output))
     except OpweaveError as error:
         raise error if str(error).startswith(files.name) else type(error)(f"{files.name}: {error}") from None
     if reader.unsupported:
@@ -62,16 +62,31 @@ def _names(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(_text, names))
 
 
-def _spec(value: ValueInfoProto, *, is_input: bool = True) -> TensorSpec:
-    name, kind, tensor = _text(value.name), value.type.WhichOneof("value"), value.type.tensor_type
-    if is_input and kind not in (None, "tensor_type"):
-        raise UnsupportedError(f"input {quoted(name)} is a {kind.removesuffix('_type')}; only tensors are supported.")
+def _spec(value: ValueInfoProto) -> TensorSpec:
+    declared, containers, key_dtype = value.type, [], None
+    while (kind := declared.WhichOneof("value")) in ("optional_type", "sequence_type", "map_type"):
+        containers.append(kind.removesuffix("_type"))
+        if kind == "map_type":
+            key_dtype, declared = onnx_dtype(declared.map_type.key_type), declared.map_type.value_type
+        else:
+            declared = getattr(declared, kind).elem_type
+    tensor = declared.tensor_type
     sizes = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _text(dim.dim_param) or None
         for dim in tensor.shape.dim
     ]
     dtype = onnx_dtype(tensor.elem_type) if tensor.elem_type else None
-    return TensorSpec(name, dtype, tuple(sizes) if tensor.HasField("shape") else None)
+    shape = tuple(sizes) if tensor.HasField("shape") else None
+    return TensorSpec(_text(value.name), dtype, shape, containers=tuple(containers), key_dtype=key_dtype)
+
+
+def _input_spec(value: ValueInfoProto) -> TensorSpec:
+    spec, kind = _spec(value), value.type.WhichOneof("value")
+    if kind in ("sparse_tensor_type", "opaque_type"):
+        raise UnsupportedError(f"input {quoted(spec.name)} has a {kind.replace('_', ' ')}, which no operator takes.")
+    if "map" in spec.containers[:-1] or ("map" in spec.containers and spec.dtype is None):
+        raise UnsupportedError(f"input {quoted(spec.name)} is a map whose values are not numbers or strings.")
+    return spec
 
 
 def _unsupported_report(files: Files, unsupported: Mapping[str, list[str]]) -> str:
@@ -79,7 +94,7 @@ def _unsupported_report(files: Files, unsupported: Mapping[str, list[str]]) -> s
     for operator, nodes in sorted(unsupported.items()):
         more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
         lines.append(f"  {operator}, in node {', '.join(map(quoted, nodes[:3]))}{more}")
-    return "\n".join([*lines, "  docs/onnx.md lists the supported operators. Export the model without these."])
+    return "\n".join([*lines, "  `opweave ops` lists the supported operators. Export the model without these."])
 
 
 @dataclass(frozen=True)
@@ -103,7 +118,7 @@ class _Reader:
             constants[_text(sparse.values.name)] = read_sparse_tensor(sparse, self.files)
         inputs = tuple(name for name in _names(each.name for each in graph.input) if name not in constants)
         outputs = _names(each.name for each in graph.output)
-        declared = {spec.name: spec for spec in (_spec(each, is_input=False) for each in (*graph.input, *graph.output))}
+        declared = {spec.name: spec for spec in map(_spec, (*graph.input, *graph.output))}
         return SourceGraph(inputs, outputs, [self.operation(node) for node in graph.node], constants, declared)
 
     def operation(self, node: NodeProto) -> Operation:
@@ -169,6 +184,8 @@ class _Reader:
                 return read_sparse_tensor(attribute.sparse_tensor, self.files)
             case AttributeProto.GRAPH:
                 return self.nested().graph(attribute.g)
+            case AttributeProto.TYPE_PROTO:
+                return _spec(ValueInfoProto(type=attribute.tp))
             case AttributeProto.STRING:
                 return _text(attribute.s)
             case AttributeProto.STRINGS:

@@ -16,7 +16,7 @@ import numpy as np
 
 from opweave.errors import InvalidModelError, quoted
 from opweave.frontends.registry import Translation, register
-from opweave.frontends.source import SourceGraph
+from opweave.frontends.source import SourceGraph, TensorSpec
 from opweave.frontends.translation import Scope
 from opweave.ir.graph import Graph, Value
 
@@ -35,6 +35,7 @@ ATTRIBUTE_KINDS: dict[str, tuple[Any, bool]] = {
     "Strings": (str, True),
     "Array": (np.ndarray, False),
     "SourceGraph": (SourceGraph, False),
+    "TensorSpec": (TensorSpec, False),
 }
 
 

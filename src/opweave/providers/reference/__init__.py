@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from opweave.errors import InvalidInputError, OutOfMemoryError
-from opweave.ir.dims import Bindings, Symbol
+from opweave.ir.dims import Bindings, Symbol, evaluate
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph, Node, Origins, located, run_reference
 from opweave.ir.liveness import Slots
 from opweave.ir.primitive import Primitive, resolve
 from opweave.ir.prims.leaves import BindDims, Constant
 from opweave.ir.storage import detached
-from opweave.ir.types import Type, bind_sizes
+from opweave.ir.types import TensorType, Type, bind_sizes
 from opweave.providers.registry import kernel
 
 REWRITES = ()
@@ -57,7 +57,8 @@ class Interpreter:
             for slot in step.last_uses:
                 del slots[slot]
         try:
-            return [np.array(slots[slot], order="C") for slot in self.outputs]
+            results = [slots[slot] for slot in self.outputs]
+            return [np.array(x, order="C") if isinstance(x, np.ndarray) else x for x in results]
         except MemoryError as error:
             raise OutOfMemoryError(str(error)) from None
 
@@ -67,8 +68,10 @@ def _execute(step: Instruction, operands: Sequence[Array], bindings: Bindings) -
         bindings.update(zip(step.op.symbols, step.op.values(*operands)))
         return ()
     for result in () if step.op.binds else resolve(step.types, bindings):
-        if result.size * result.dtype.itemsize >= 2**63:  # NumPy would raise a ValueError.
+        # NumPy would raise a ValueError.
+        if isinstance(result, TensorType) and evaluate(result.size, bindings) * result.dtype.itemsize >= 2**63:
             raise MemoryError(f"{result} would have more than 2**63 bytes.")
+    bindings.update(dict.fromkeys(step.op.binds, 0))  # Its own type may mention them.
     results = run_reference(resolve(step.op, bindings), operands)
     if step.op.binds:
         bind_sizes(step.op.binds, step.types, results, bindings)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.signatures import Ints, NodeContext, onnx_op
 from opweave.frontends.source import SourceGraph, TensorSpec
+from opweave.frontends.translation import Scope
 from opweave.ir.graph import Graph, Value
 from opweave.ir.types import UnknownType
 from opweave.ops import control
@@ -94,3 +97,30 @@ def scan(
             control.once_typed(results[at], partial(ops.move_axis, source=0, target=axis)) if axis else results[at]
         )
     return results
+
+
+@onnx_op("Scan", since=8, through=8)
+def scan_batch(
+    lengths: Value | None = None,
+    *inputs: Value,
+    body: SourceGraph,
+    num_scan_inputs: int,
+    directions: Ints = (),
+    node: NodeContext,
+) -> Sequence[Value]:
+    """Everything has a batch axis first. Rows beyond an entry's length are zeros."""
+    states = max(len(inputs) - num_scan_inputs, 0)
+
+    def entry(graph: Graph, _: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        operands = list(items[: len(inputs)])
+        if lengths is not None:
+            longest, length = operands[-1].shape[0], ops.to_dim(items[-1])
+            operands[states:] = [ops.narrow(sequence, 0, 0, length) for sequence in operands[states:]]
+        inner = replace(node, scope=Scope(graph, node.scope.files, outer=node.scope))
+        options: dict[str, Any] = {"num_scan_inputs": num_scan_inputs, "scan_input_directions": directions}
+        results = list(scan(*operands, body=body, node=inner, **options))
+        for at, rows in enumerate(results[states:] if lengths else (), states):
+            results[at] = ops.pad(rows, (0,) * rows.rank, (longest - rows.shape[0], *(0,) * (rows.rank - 1)))
+        return [], results
+
+    return control.scan([], [*inputs, *filter(None, [lengths])], entry)

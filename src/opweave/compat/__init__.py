@@ -1,0 +1,1 @@
+"""Drop-ins for the Python interfaces of other runtimes."""
