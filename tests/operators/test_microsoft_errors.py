@@ -14,7 +14,7 @@ GROUPED = [X, X, X, None, None, np.int32([4]), np.int32([5])]
 
 ERRORS = [
     (fused("bias", "BiasGelu", [X, normal(3)]), InvalidModelError, r"must be \[4\]"),
-    (fused("unknown", "FusedGemm", [MATRIX] * 2, {"activation": "ScaledTanh"}), UnsupportedError, "ScaledTanh"),
+    (fused("unknown", "FusedGemm", [MATRIX] * 2, {"activation": "Cube"}), UnsupportedError, "Cube"),
     (fused("parameters", "FusedGemm", [MATRIX] * 2, {"activation": "Elu"}), InvalidModelError, "needs 1"),
     (fused("heads", "MultiHeadAttention", [X] * 3, {"num_heads": 0}), InvalidModelError, "num_heads is 0"),
     (fused("qk", "MultiHeadAttention", [X] * 3, HEADS, outputs=4), UnsupportedError, "qk output"),

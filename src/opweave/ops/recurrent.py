@@ -64,10 +64,11 @@ def lstm_cell(
     *,
     peepholes: Value | None = None,
     coupled: bool = False,
+    product: Callable[[Value, Value], Value] = ops.matmul,
 ) -> Cell:
     """The gates are input, output, forget and candidate; the first three may have peepholes.
 
-    If `coupled`, the cell forgets as much as it takes in.
+    If `coupled`, the cell forgets as much as it takes in. `product` multiplies the state by `recurrence`.
     """
     peeps = [None] * 3 if peepholes is None else ops.split(peepholes, 0, [recurrence.shape[0]] * 3)
 
@@ -76,7 +77,7 @@ def lstm_cell(
 
     def step(projected: Value, states: Sequence[Value]) -> Sequence[Value]:
         state, memory = states
-        to_input, to_output, to_forget, proposed = _gates(projected + ops.matmul(state, recurrence), 4, state)
+        to_input, to_output, to_forget, proposed = _gates(projected + product(state, recurrence), 4, state)
         admitted = opened(to_input, peeps[0], memory)
         kept = 1 - admitted if coupled else opened(to_forget, peeps[2], memory)
         memory = kept * memory + admitted * candidate(proposed)

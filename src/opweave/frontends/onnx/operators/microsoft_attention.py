@@ -9,7 +9,6 @@ from opweave.errors import InvalidModelError, UnsupportedError
 from opweave.frontends.onnx.operators.microsoft_layers import (
     MICROSOFT,
     add_bias,
-    as_indices,
     check_floats,
     check_rank,
     required,
@@ -20,6 +19,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.graph import Value
 from opweave.ops import attention
+from opweave.ops.checks import as_indices
 
 
 def _refuse(features: Mapping[str, object]) -> None:

@@ -11,10 +11,10 @@ from opweave.frontends.onnx.operators.normalization import EPSILON, rms_normaliz
 from opweave.frontends.onnx.operators.products import gemm_of_matrices
 from opweave.frontends.onnx.operators.windows import conv
 from opweave.frontends.onnx.signatures import Floats, Ints, onnx_op
-from opweave.ir.dtypes import FLOAT32, FLOATS, INT32, INT64, INTEGERS
+from opweave.ir.dtypes import FLOAT32, FLOATS, INT32
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
-from opweave.ops import nn
+from opweave.ops import checks, nn
 
 MICROSOFT = "com.microsoft"
 BERT_EPSILON = 9.999999960041972e-13
@@ -27,6 +27,8 @@ ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "HardSwish": (0, nn.hard_swish),
     "LeakyRelu": (1, nn.leaky_relu),
     "Relu": (0, nn.relu),
+    "ParametricSoftplus": (2, lambda x, alpha, beta: alpha * nn.softplus(beta * x)),
+    "ScaledTanh": (2, lambda x, alpha, beta: alpha * ops.tanh(beta * x)),
     "Selu": (2, nn.elu),
     "Sigmoid": (0, nn.sigmoid),
     "Softplus": (0, nn.softplus),
@@ -52,15 +54,9 @@ def check_rank(x: Value, name: str, *allowed: int) -> None:
         raise InvalidModelError(f"{name} is {x.type}, but it must have {' or '.join(map(str, allowed))} axes.")
 
 
-def as_indices(x: Value, name: str) -> Value:
-    if x.dtype not in INTEGERS:
-        raise InvalidModelError(f"{name} is {x.type}, but it must hold integers.")
-    return ops.cast(x, INT64)
-
-
 def rows_at(table: Value, indices: Value, name: str) -> Value:
     check_rank(table, name, 2)
-    indices = as_indices(indices, f"an index into {name}")
+    indices = checks.as_indices(indices, f"an index into {name}")
     # In this domain a negative index is an error, so it is moved to where `take` cannot count it from the end.
     return ops.take(table, ops.where(indices < 0, indices - table.shape[0], indices), 0)
 
@@ -123,7 +119,7 @@ def fused_matmul(
     return product if alpha == 1 else ops.cast(product * alpha, a.dtype)
 
 
-def _activated(x: Value, activation: str, parameters: Floats) -> Value:
+def activated(x: Value, activation: str, parameters: Floats) -> Value:
     if not activation:
         return x
     if activation not in ACTIVATIONS:
@@ -153,7 +149,7 @@ def fused_gemm(
     named = (activation_alpha, activation_gamma if activation == "Selu" else activation_beta)
     needed = named[: ACTIVATIONS[activation][0]] if activation in ACTIVATIONS else ()
     product = gemm_of_matrices(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return _activated(product, activation, tuple(each for each in needed if each is not None))
+    return activated(product, activation, tuple(each for each in needed if each is not None))
 
 
 @onnx_op("FusedConv", since=1, domain=MICROSOFT)
@@ -185,7 +181,7 @@ def fused_conv(
         strides=strides,
     )
     result = result if residual is None else result + ops.require_shape(residual, result.shape, "Z")
-    return _activated(result, activation, activation_params)
+    return activated(result, activation, activation_params)
 
 
 def _inverse_rms(x: Value, axis: int, epsilon: float) -> Value:

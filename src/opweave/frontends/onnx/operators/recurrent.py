@@ -39,7 +39,7 @@ def _bound(function: Callable[..., Value], settings: Sequence[float | None]) -> 
     return lambda x: function(x, *settings)
 
 
-def _activations(
+def activations_of(
     names: Strings, usual: Strings, alphas: Floats, betas: Floats, direction: str
 ) -> list[list[Activation]]:
     """The functions of each direction. Only those that take an alpha or a beta use one up."""
@@ -59,7 +59,7 @@ def _activations(
     return [functions[at * count : (at + 1) * count] for at in range(directions)]
 
 
-def _clipped(activation: Activation, clip: float | None) -> Activation:
+def clipped(activation: Activation, clip: float | None) -> Activation:
     if clip is None:
         return activation
     if not clip > 0:
@@ -77,7 +77,7 @@ def _shaped(name: str, value: Value, shape: Shape) -> Value:
 
 
 @dataclass(frozen=True)
-class _Layer:
+class Layer:
     """What the three operators share: their layouts, and the running of each direction."""
 
     x: Value
@@ -118,7 +118,7 @@ class _Layer:
     def summed_biases(self, bias: Value | None) -> list[Value] | None:
         return None if bias is None else [first + second for first, second in self.bias_pairs(bias)]
 
-    def _initial_states(self, name: str, state: Value | None) -> list[Value]:
+    def initial_states(self, name: str, state: Value | None) -> list[Value]:
         count, batch = len(REVERSALS[self.direction]), self.x.shape[1 - self.layout]
         if state is None:
             return [ops.full_like(ops.widen(self.x), 0, (batch, self.hidden))] * count
@@ -134,15 +134,27 @@ class _Layer:
         lengths: Value | None,
         **initial: Value | None,
     ) -> Sequence[Value]:
+        matrices = self.matrices("W", weights, self.x.shape[2])
+        states = [self.initial_states(name, state) for name, state in initial.items()]
+        return self.unroll(
+            cells, lambda x, at: recurrent.project(x, matrices[at], biases[at] if biases else None), lengths, states
+        )
+
+    def unroll(
+        self,
+        cells: Sequence[Cell],
+        project: Callable[[Value, int], Value],
+        lengths: Value | None,
+        initial: Sequence[Sequence[Value]],
+    ) -> Sequence[Value]:
+        """`project` gives the input's share of the gates for a direction. `initial` has each state by direction."""
         x = ops.move_axis(ops.widen(self.x), self.layout, 0)
-        steps, batch, features = x.shape
+        steps, batch, _ = x.shape
         lengths = None if lengths is None else checked_lengths(lengths, batch, steps)
-        matrices = self.matrices("W", weights, features)
-        states = list(zip(*(self._initial_states(name, state) for name, state in initial.items())))
+        states = list(zip(*initial))
         runs = []
         for at, reverse in enumerate(REVERSALS[self.direction]):
-            projected = recurrent.project(x, matrices[at], biases[at] if biases else None)
-            runs.append(recurrent.unroll(cells[at], projected, states[at], lengths=lengths, reverse=reverse))
+            runs.append(recurrent.unroll(cells[at], project(x, at), states[at], lengths=lengths, reverse=reverse))
         outputs, *finals = zip(*runs)
         if lengths is not None:
             # As in ONNX Runtime, an empty sequence ends in zeros rather than in its initial state.
@@ -172,10 +184,10 @@ def rnn(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> Sequence[Value]:
-    functions = _activations(activations, ("Tanh",), activation_alpha, activation_beta, direction)
-    layer = _Layer(x, recurrences, 1, direction, hidden_size, layout)
+    functions = activations_of(activations, ("Tanh",), activation_alpha, activation_beta, direction)
+    layer = Layer(x, recurrences, 1, direction, hidden_size, layout)
     cells = [
-        recurrent.simple_cell(matrix, _clipped(activation, clip))
+        recurrent.simple_cell(matrix, clipped(activation, clip))
         for matrix, [activation] in zip(layer.recurrent_matrices(), functions)
     ]
     return layer.run(cells, weights, layer.summed_biases(bias), sequence_lens, initial_h=initial_h)
@@ -200,8 +212,8 @@ def gru(
     linear_before_reset: int = 0,
     output_sequence: int = 0,
 ) -> Sequence[Value]:
-    functions = _activations(activations, ("Sigmoid", "Tanh"), activation_alpha, activation_beta, direction)
-    layer = _Layer(x, recurrences, 3, direction, hidden_size, layout)
+    functions = activations_of(activations, ("Sigmoid", "Tanh"), activation_alpha, activation_beta, direction)
+    layer = Layer(x, recurrences, 3, direction, hidden_size, layout)
     biases, candidate_biases = [], []
     for of_input, of_state in [] if bias is None else layer.bias_pairs(bias):
         # The reset gate may scale the candidate's recurrent bias, so only the others can join the input's.
@@ -211,8 +223,8 @@ def gru(
     cells = [
         recurrent.gru_cell(
             matrix,
-            _clipped(gate, clip),
-            _clipped(candidate, clip),
+            clipped(gate, clip),
+            clipped(candidate, clip),
             reset_after=bool(linear_before_reset),
             candidate_bias=candidate_biases[at] if candidate_biases else None,
         )
@@ -242,14 +254,14 @@ def lstm(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> Sequence[Value]:
-    functions = _activations(activations, ("Sigmoid", "Tanh", "Tanh"), activation_alpha, activation_beta, direction)
-    layer = _Layer(x, recurrences, 4, direction, hidden_size, layout)
+    functions = activations_of(activations, ("Sigmoid", "Tanh", "Tanh"), activation_alpha, activation_beta, direction)
+    layer = Layer(x, recurrences, 4, direction, hidden_size, layout)
     peeps = None if peepholes is None else layer.by_direction("P", peepholes, 3 * layer.hidden)
     cells = [
         recurrent.lstm_cell(
             matrix,
-            _clipped(gate, clip),
-            _clipped(candidate, clip),
+            clipped(gate, clip),
+            clipped(candidate, clip),
             output,  # As in ONNX Runtime, the cell's memory is not clipped.
             peepholes=peeps[at] if peeps else None,
             coupled=bool(input_forget),

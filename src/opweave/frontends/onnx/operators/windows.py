@@ -67,7 +67,7 @@ def _padded(space: Shape, moving: Sliding) -> Shape:
     return tuple(before + size + after for before, size, after in zip(moving.before, space, moving.after))
 
 
-def _window_of(x: Value, weights: Value, kernel_shape: Ints, group: int) -> Shape:
+def window_of(x: Value, weights: Value, kernel_shape: Ints, group: int) -> Shape:
     rank = len(spatial_shape(x))
     if weights.rank != x.rank:
         raise InvalidModelError(f"the weights are {weights.type}, but they must have {x.rank} axes, as the input has.")
@@ -86,7 +86,7 @@ def _convolve(
     x: Value, weights: Value, auto_pad: str, dilations: Ints, group: int, kernel_shape: Ints, pads: Ints, strides: Ints
 ) -> Value:
     """The result has its channels last."""
-    window, space = _window_of(x, weights, kernel_shape, group), spatial_shape(x)
+    window, space = window_of(x, weights, kernel_shape, group), spatial_shape(x)
     moving = sliding(space, window, auto_pad, pads, strides, dilations)
     if not auto_pad.startswith("SAME"):
         spans, padded = windows.extents(window, moving.dilations), _padded(space, moving)
@@ -96,7 +96,7 @@ def _convolve(
     return windows.conv(channels_last(x), filters, moving, groups=group)
 
 
-def _with_bias(result: Value, bias: Value | None) -> Value:
+def with_bias(result: Value, bias: Value | None) -> Value:
     if bias is None:
         return result
     message = "the bias has shape {}, but it must have one element for each of the {} filters."
@@ -118,7 +118,7 @@ def conv(
     strides: Ints = (),
 ) -> Value:
     result = _convolve(x, weights, auto_pad, dilations, group, kernel_shape, pads, strides)
-    return channels_first(_with_bias(result, bias))
+    return channels_first(with_bias(result, bias))
 
 
 def _centred(x: Value, zero_point: Value | None, *, per_filter: bool) -> Value:
@@ -149,7 +149,7 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    _window_of(x, weights, kernel_shape, group)
+    window_of(x, weights, kernel_shape, group)
     x, weights = _centred(x, x_zero_point, per_filter=False), _centred(weights, weights_zero_point, per_filter=True)
     return channels_first(_convolve(x, weights, auto_pad, dilations, group, kernel_shape, pads, strides))
 
@@ -169,7 +169,7 @@ def conv_transpose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window, space, rank = _window_of(x, weights, kernel_shape, group), spatial_shape(x), x.rank - 2
+    window, space, rank = window_of(x, weights, kernel_shape, group), spatial_shape(x), x.rank - 2
     moving = explicit_sliding(rank, auto_pad, pads, strides, dilations)
     extra = checked_list("output_padding", output_padding, rank, 0)
     if output_shape or auto_pad.startswith("SAME"):
@@ -190,10 +190,10 @@ def conv_transpose(
     grouped = ops.reshape(weights, (group, channels // group, per_group, *window))
     filters = ops.transpose(grouped, (*range(3, grouped.rank), 1, 0, 2))
     filters = ops.reshape(filters, (*window, channels // group, group * per_group))
-    return channels_first(_with_bias(windows.conv_transpose(channels_last(x), filters, moving, groups=group), bias))
+    return channels_first(with_bias(windows.conv_transpose(channels_last(x), filters, moving, groups=group), bias))
 
 
-def _pool_sliding(
+def pool_sliding(
     x: Value, window: Ints, auto_pad: str, ceil_mode: int, dilations: Ints, pads: Ints, strides: Ints
 ) -> Sliding:
     space = spatial_shape(x)
@@ -234,7 +234,7 @@ def max_pool(
 ) -> Sequence[Value]:
     if storage_order not in (0, 1):
         raise InvalidModelError(f"storage_order is {storage_order}, but it must be 0 or 1.")
-    moving = _pool_sliding(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    moving = pool_sliding(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     maxima = channels_first(windows.pool(channels_last(x), "maximum", kernel_shape, moving))
     if node.output_count < 2:
         return [maxima]
@@ -257,7 +257,7 @@ def average_pool(
     strides: Ints = (),
 ) -> Value:
     common_dtype("AveragePool", x.tensor, allowed=FLOATS)
-    moving = _pool_sliding(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    moving = pool_sliding(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     # What a window overhangs in ceil mode is not padding, and is never counted.
     counted = sliding(spatial_shape(x), kernel_shape, auto_pad, pads, strides, dilations) if count_include_pad else None
     return channels_first(windows.average_pool(channels_last(x), kernel_shape, moving, counted))
@@ -282,7 +282,7 @@ def lp_pool(
     strides: Ints = (),
 ) -> Value:
     _check_norm(x, p)
-    moving = _pool_sliding(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    moving = pool_sliding(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     return channels_first(windows.lp_pool(channels_last(x), p, kernel_shape, moving))
 
 

@@ -1,0 +1,46 @@
+"""ONNX Runtime's forerunners of standard operators, and its other small operators on whole tensors."""
+
+from __future__ import annotations
+
+from opweave import ops
+from opweave.frontends.onnx.operators import patterns, resize, shapes
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, check_floats, check_rank
+from opweave.frontends.onnx.signatures import one_of, onnx_op
+from opweave.ir.graph import Value
+from opweave.ops import checks
+
+onnx_op("SampleOp", since=1, domain=MICROSOFT)(shapes.identity)
+onnx_op("Trilu", since=1, domain=MICROSOFT)(patterns.trilu)
+onnx_op("GridSample", since=1, domain=MICROSOFT)(resize.grid_sample)
+
+
+@onnx_op("ExpandDims", since=1, domain=MICROSOFT)
+def expand_dims(x: Value, axis: Value) -> Value:
+    checks.single(axis, "axis")
+    return ops.unsqueeze(x, ops.static_ints(axis))
+
+
+@onnx_op("GatherND", since=1, domain=MICROSOFT)
+def gather_nd(x: Value, indices: Value) -> Value:
+    return ops.gather_nd(x, indices)
+
+
+@onnx_op("Pad", since=1, domain=MICROSOFT)
+def pad(x: Value, pads: Value, fill: Value | None = None, *, mode: str = "constant") -> Value:
+    return shapes.pad(x, pads, fill and checks.single(fill, "value"), mode=mode)
+
+
+@onnx_op("Range", since=1, domain=MICROSOFT)
+def range_(start: Value, limit: Value, delta: Value | None = None) -> Value:
+    return patterns.range_(start, limit, delta or ops.full_like(start, 1, ()))
+
+
+@onnx_op("CDist", since=1, domain=MICROSOFT)
+def distances(a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
+    one_of("metric", metric, ("euclidean", "sqeuclidean"))
+    check_floats(a, b)
+    check_rank(a, "A", 2)
+    check_rank(b, "B", 2)
+    others = ops.widen(ops.require_shape(b, (b.shape[0], a.shape[1]), "B"))
+    squares = ops.reduce_sum_square(ops.unsqueeze(ops.widen(a), [1]) - others, [2])
+    return ops.cast(ops.sqrt(squares) if metric == "euclidean" else squares, a.dtype)
