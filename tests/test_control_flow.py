@@ -98,14 +98,17 @@ def test_a_loop_whose_values_grow_swap_and_are_stacked(provider):
 
 def test_a_loop_with_a_fallback_inside_runs_on_the_host():
     nodes = [
-        make_node("Cast", ["a"], ["tiny"], to=TensorProto.FLOAT8E4M3FN),
-        make_node("Cast", ["tiny"], ["rounded"], to=TensorProto.FLOAT),
-        make_node("Add", ["rounded", "x"], ["next"]),
+        make_node("Cast", ["a"], ["complex"], to=TensorProto.COMPLEX64),
+        make_node("Sqrt", ["complex"], ["complex_root"]),
+        make_node("Cast", ["complex_root"], ["root"], to=TensorProto.FLOAT),
+        make_node("Add", ["root", "x"], ["next"]),
     ]
-    node = make_node("Loop", ["n", "", "x"], ["y", "rows"], body=loop(nodes, ["a"], ["next", "rounded"]))
-    model = make_model([node], [declare("n", "i8", []), declare("x", "f", [3])], ["y", "rows"])
-    with pytest.warns(RuntimeWarning, match="2 nodes cannot run on cpu"):
-        assert_matches_onnxruntime(model, *runs(n=[4], x=[normal(3)]), strict=False)
+    node = make_node("Loop", ["n", "", "x"], ["y", "rows"], body=loop(nodes, ["a"], ["next", "root"]))
+    model = make_model([node], [declare("n", "i8", []), declare("x", "f", [2])], ["y", "rows"])
+    with pytest.warns(RuntimeWarning, match="1 node cannot run on cpu"):
+        results = opweave.load(model).run([np.array(2), np.float32([-4, 9])])
+    np.testing.assert_allclose(results["rows"], [[0, 3], [0, 12**0.5]], rtol=1e-6)
+    np.testing.assert_allclose(results["y"], [-4, 9 + 12**0.5], rtol=1e-6)
 
 
 def by_rows():

@@ -27,10 +27,10 @@ SYSTEMS = [
 
 def conversions():
     """What LLVM would most like to hand to helper functions."""
-    targets = ["FLOAT16", "BFLOAT16", "UINT64", "INT8", "FLOAT"]
+    targets = ["FLOAT16", "BFLOAT16", "UINT64", "INT8", "FLOAT", "FLOAT8E4M3FN", "INT4", "COMPLEX128"]
     nodes = [make_node("Cast", ["x"], [name], to=getattr(TensorProto, name)) for name in targets]
     nodes += [make_node(op, [name], [op + name]) for op in ("Round", "Floor", "Sin") for name in ("x", "FLOAT16")]
-    nodes += [make_node("Div", ["UINT64", "UINT64"], ["quotient"])]
+    nodes += [make_node("Div", [name, name], ["Div" + name]) for name in ("UINT64", "COMPLEX128")]
     return make_model(nodes, [declare("x", np.float64, ["n"])], [node.output[0] for node in nodes])
 
 

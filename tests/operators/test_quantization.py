@@ -1,4 +1,5 @@
 import numpy as np
+from ml_dtypes import float8_e4m3fn, float8_e5m2
 from onnx import TensorProto
 from oracle import Case, Stored, normal
 from single_node import table_tests
@@ -62,7 +63,31 @@ CASES = [
 ]
 
 # ONNX Runtime lacks these or departs from the specification, which gives the results.
+
+
+def stored_as(dtype, values, scale, zero_point):
+    return [np.array(values, dtype), np.array(scale, np.float32), np.array(zero_point, dtype)]
+
+
+FLOAT8_FACTOR = stored_as(float8_e4m3fn, [[1.5, 0.75], [448, 448]], 0.5, 0.5)
+
 SPECIFIED = [
+    (
+        Case(
+            "float8",
+            "QLinearMatMul",
+            [*FLOAT8_FACTOR, *stored_as(float8_e5m2, [[0.5], [8]], 1, 0), *stored_as(float8_e4m3fn, 0, 2, 1)[1:]],
+        ),
+        np.array([[1.625], [448]], float8_e4m3fn),
+    ),
+    (
+        Case(
+            "float8_by_integers",
+            "QLinearMatMul",
+            [*FLOAT8_FACTOR, *stored_as(np.int8, [[4], [3]], 1, 1), *stored_as(np.uint8, 0, 0.5, 1)[1:]],
+        ),
+        np.uint8([[5], [255]]),
+    ),
     (
         Case("rows", "MatMulInteger", [np.int8([[1, 2], [3, 4]]), np.int8([[1], [10]]), np.int8([1, 2])]),
         np.int32([[10], [21]]),

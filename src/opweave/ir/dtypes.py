@@ -70,6 +70,13 @@ def dtype_named(name: str) -> DType:
     return _BY_NAME[name]
 
 
+def bit_width(dtype: DType) -> int:
+    """The bits that a value needs, which may be fewer than it is held in."""
+    if dtype in SUB_BYTE_INTEGERS:
+        return int(ml_dtypes.iinfo(dtype).bits)
+    return int(ml_dtypes.finfo(dtype).bits) if dtype in TINY_FLOATS else 8 * dtype.itemsize
+
+
 def compute_dtype(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is done before the result is rounded back."""
     if dtype in NARROW_FLOATS:

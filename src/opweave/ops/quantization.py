@@ -21,16 +21,27 @@ def saturate(x: Value, dtype: DType) -> Value:
     return ops.cast(ops.clip(ops.widen(x) if x.dtype in FLOATS else ops.cast(x, FLOAT32), -largest, largest), dtype)
 
 
+def _float_beside_same_powers(x: Value) -> Value:
+    """`x` as a float that lies on the same side as `x` of every number with few significant bits."""
+    if x.dtype in FLOATS:
+        return ops.widen(x)
+    if x.dtype.itemsize == 8:  # The 11 bits for which float64 may have no room become one.
+        spare = x.graph.constant(0x7FF, x.dtype)
+        x = ops.where(ops.absolute(ops.cast(x, FLOAT64)) < 2.0**53, x, (x | (x & spare) + spare) & ~spare)
+    return ops.cast(x, _float_that_holds(x.dtype))
+
+
 def biased_exponent(x: Value, rounding: str, *, saturating: bool) -> Value:
     """The uint8 n for which 2 ** (n - 127) is |x| rounded "up", "down" or to the "nearest"; 255 stands for NaN."""
-    size = ops.absolute(ops.cast(x, FLOAT32))
-    least, most = 2.0**-127, 2.0**127
-    carry = {"up": (1 << 23) - 1, "nearest": 1 << 22, "down": 0}[rounding]
-    bits = ops.bitcast(ops.minimum(size, most), INT32)
+    size = ops.absolute(_float_beside_same_powers(x))
+    least, most, info = 2.0**-127, 2.0**127, ml_dtypes.finfo(size.dtype)
+    unit = 1 << info.nmant  # One step of the exponent.
+    carry = {"up": unit - 1, "nearest": unit // 2, "down": 0}[rounding]
+    bits = ops.bitcast(ops.clip(size, least, most), INT32 if size.dtype == FLOAT32 else INT64)
     # The least power is a denormal float32, whose bits need doubling and an exponent of 0 to round like the rest.
-    bits = ops.where(bits < 1 << 23, ops.maximum(2 * bits - (1 << 23), 0), bits)
+    bits = ops.where(bits < unit, 2 * bits - unit, bits)
     is_valid = ~ops.is_nan(size) if saturating else (size >= least) & (size <= most)
-    return ops.cast(ops.where(is_valid, ops.shift_right(bits + carry, 23), 255), UINT8)
+    return ops.cast(ops.where(is_valid, ops.shift_right(bits + carry, info.nmant) - (info.maxexp - 128), 255), UINT8)
 
 
 def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType, *, saturating: bool = True) -> Value:
@@ -60,12 +71,14 @@ def fit_range(x: Value, dtype: DType) -> tuple[Value, Value]:
     return scale, saturate(ops.round_half_even(least - low / scale), dtype)
 
 
-def integer_matmul(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None) -> Value:
-    """Accumulates in int32."""
-    return ops.matmul(_centred(a, a_zero_point, INT32), _centred(b, b_zero_point, INT32))
+def centred_matmul(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None) -> Value:
+    """Accumulates in int32, or in float32 if a factor is a float."""
+    wide = INT32 if {a.dtype, b.dtype} <= INTEGERS else FLOAT32
+    return ops.matmul(_centred(a, a_zero_point, wide), _centred(b, b_zero_point, wide))
 
 
 def requantize(sums: Value, factor: Value, zero_point: Value) -> Value:
-    """Integer sums in the type of `zero_point`. `factor` is the size of their step over that of the result's."""
-    steps = ops.round_half_even(ops.cast(sums, factor.dtype) * factor)
+    """Sums in the type of `zero_point`. `factor` is the size of their step over that of the result's."""
+    steps = ops.cast(sums, factor.dtype) * factor
+    steps = ops.round_half_even(steps) if zero_point.dtype in INTEGERS else steps
     return saturate(steps + ops.cast(zero_point, steps.dtype), zero_point.dtype)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from opweave.errors import InvalidModelError, UnsupportedError, quoted
 from opweave.frontends.files import Files
-from opweave.ir.dtypes import ALL, STRING, SUB_BYTE_INTEGERS, TINY_FLOATS, Array, DType
+from opweave.ir.dtypes import ALL, STRING, Array, DType, bit_width
 from opweave.ir.types import TensorType
 
 
@@ -30,7 +29,7 @@ def read_tensor(tensor: TensorProto, files: Files, raw: memoryview | None = None
         dtype, shape = onnx_dtype(tensor.data_type), tuple(tensor.dims)
         if min(shape, default=0) < 0:
             raise InvalidModelError(f"its shape is {list(shape)}, but no size may be negative.")
-        bits = _bits(dtype)
+        bits = bit_width(dtype)
         if tensor.data_location == TensorProto.EXTERNAL:
             raw = _external_data(tensor, files, math.ceil(math.prod(shape) * bits / 8))
         if raw is not None and dtype != STRING and bits >= 8 and len(raw) == math.prod(shape) * dtype.itemsize > 0:
@@ -54,12 +53,6 @@ def read_sparse_tensor(sparse: SparseTensorProto, files: Files) -> Array:
     except (ValueError, IndexError, TypeError, MemoryError) as error:
         raise InvalidModelError(f"sparse tensor {quoted(str(sparse.values.name))} is malformed ({error}).") from None
     return dense
-
-
-def _bits(dtype: DType) -> int:
-    if dtype in SUB_BYTE_INTEGERS:
-        return ml_dtypes.iinfo(dtype).bits
-    return ml_dtypes.finfo(dtype).bits if dtype in TINY_FLOATS else 8 * dtype.itemsize
 
 
 def _external_data(tensor: TensorProto, files: Files, whole_length: int) -> memoryview:

@@ -25,10 +25,12 @@ from opweave.ir.dtypes import (
     NUMBERS,
     REALS,
     STRING,
+    UINT8,
     UINT32,
     UINT64,
     Array,
     DType,
+    bit_width,
     compute_dtype,
     dtype_name,
 )
@@ -237,11 +239,13 @@ class Bitcast(Primitive):
     dtype: DType
 
     def infer(self, x: TensorType) -> TensorType:
-        same_width = x.dtype.itemsize == self.dtype.itemsize and {x.dtype, self.dtype} <= NUMBERS
+        same_width = bit_width(x.dtype) == bit_width(self.dtype) and {x.dtype, self.dtype} <= NUMBERS
         check(same_width, f"{x} cannot be read as {dtype_name(self.dtype)}: both must be numbers of one width.")
         return TensorType(self.dtype, x.shape)
 
     def reference(self, x: Array) -> Array:
+        if bit_width(x.dtype) < 8:  # The spare bits of a byte may hold anything.
+            x = np.asarray(x.view(UINT8) & (1 << bit_width(x.dtype)) - 1)
         return x.view(self.dtype)
 
     def element(self, index: Index, x: Operand) -> Expr:

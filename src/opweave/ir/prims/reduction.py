@@ -43,4 +43,7 @@ class Reduce(Primitive):
         loops, inner = expr.loop_over(tuple(x.shape[axis] for axis in self.axes))
         positions = dict(zip(self.axes, inner))
         item = x[tuple(positions.get(axis, at) for axis, at in enumerate(index))]
-        return expr.cast(expr.fold(self.function, loops, expr.cast(item, compute_dtype(x.dtype))), x.dtype)
+        # The extreme of no integers depends on their type.
+        is_choice = self.function in ("maximum", "minimum") and x.dtype not in FLOATS
+        item = item if is_choice else expr.cast(item, compute_dtype(x.dtype))
+        return expr.cast(expr.fold(self.function, loops, item), x.dtype)

@@ -6,16 +6,16 @@ from dataclasses import replace
 
 from opweave import ops
 from opweave.ir import dims
-from opweave.ir.dtypes import FLOAT32, HALF_FLOATS
+from opweave.ir.dtypes import FLOAT32, NARROW_FLOATS
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.contraction import Conv, MatMul
 from opweave.passes.rewriting import Rules
 from opweave.providers.cpu.kernels.products import MIN_FILTERS_PER_GROUP
 
 
-def products_of_halves_in_float32(op: MatMul | Conv, a: Value, b: Value) -> Value | None:
+def narrow_products_in_float32(op: MatMul | Conv, a: Value, b: Value) -> Value | None:
     """They accumulate in float32 in any case."""
-    return ops.cast(apply(op, ops.widen(a), ops.widen(b)), a.dtype) if a.dtype in HALF_FLOATS else None
+    return ops.cast(apply(op, ops.widen(a), ops.widen(b)), a.dtype) if a.dtype in NARROW_FLOATS else None
 
 
 def depthwise_in_two_dimensions(op: Conv, x: Value, weights: Value) -> Value | None:
@@ -39,7 +39,7 @@ def depthwise_over_repeated_channels(op: Conv, x: Value, weights: Value) -> Valu
 
 
 REWRITES: Rules = [
-    ((MatMul, Conv), products_of_halves_in_float32),
+    ((MatMul, Conv), narrow_products_in_float32),
     ((Conv,), depthwise_in_two_dimensions),
     ((Conv,), depthwise_over_repeated_channels),
 ]

@@ -12,7 +12,6 @@ from opweave.frontends.onnx.signatures import one_of, onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
 from opweave.ir.dtypes import (
     BOOL,
-    FLOAT32,
     FLOAT64,
     FLOATS,
     STRING,
@@ -20,7 +19,6 @@ from opweave.ir.dtypes import (
     TINY_FLOATS,
     UINT8,
     DType,
-    compute_dtype,
     dtype_name,
     extremes,
 )
@@ -47,7 +45,7 @@ def _convert(x: Value, dtype: DType, saturate: int, round_mode: str = "up") -> V
     one_of("round_mode", round_mode, ("up", "down", "nearest"))
     if x.dtype == dtype:
         return x
-    if STRING in (x.dtype, dtype) or (dtype == POWERS_OF_TWO and compute_dtype(x.dtype) != FLOAT32):
+    if STRING in (x.dtype, dtype):
         raise UnsupportedError(f"casting {dtype_name(x.dtype)} to {dtype_name(dtype)} is not supported.")
     if dtype == POWERS_OF_TWO:
         return ops.bitcast(quantization.biased_exponent(x, round_mode, saturating=bool(saturate)), dtype)
@@ -97,7 +95,5 @@ def cast_like(x: Value, target: Value, *, saturate: int = 1, round_mode: str = "
 @onnx_op("BitCast", since=26)
 def bit_cast(x: Value, *, to: int) -> Value:
     dtype = onnx_dtype(to)
-    if x.dtype != dtype and {x.dtype, dtype} & SUB_BYTE:
-        raise UnsupportedError(f"reading {x.type} as {dtype_name(dtype)} is not supported: both need whole bytes.")
     x = ops.cast(x, UINT8) if x.dtype == BOOL else x
     return ops.cast(ops.bitcast(x, UINT8 if dtype == BOOL else dtype), dtype)

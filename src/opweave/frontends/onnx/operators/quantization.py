@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opweave import ops
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.operators.casts import SUB_BYTE, float_dtype
 from opweave.frontends.onnx.operators.windows import conv_integer
 from opweave.frontends.onnx.signatures import Ints, onnx_op
@@ -88,9 +88,11 @@ def dynamic_quantize_linear(x: Value) -> list[Value]:
 
 @onnx_op("MatMulInteger", since=10)
 def matmul_integer(a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None) -> Value:
+    for factor in (a, b):
+        common_dtype("an integer product", factor.tensor, allowed=INTEGERS)
     if a_zero_point and a_zero_point.rank == 1 and a.rank > 1:
         a_zero_point = ops.unsqueeze(a_zero_point, [1])  # One for each row.
-    return quantization.integer_matmul(
+    return quantization.centred_matmul(
         a,
         b,
         a_zero_point and ops.stretch_to(a_zero_point, a.shape),
@@ -103,12 +105,11 @@ def _wide_scale(scale: Value) -> Value:
     return ops.widen(scale)
 
 
-def _check_bytes(*operands: Value) -> None:
+def _check_bytes(*operands: Value, floats: bool = False) -> None:
     for operand in operands:
-        if operand.dtype in TINY_FLOATS:
-            raise UnsupportedError(f"an operand is {operand.type}, but only int8 and uint8 are supported.")
-        if operand.dtype not in (INT8, UINT8):
-            raise InvalidModelError(f"an operand is {operand.type}, but it must be int8 or uint8.")
+        if operand.dtype not in (INT8, UINT8) and not (floats and operand.dtype in TINY_FLOATS - SUB_BYTE):
+            allowed = "int8, uint8 or a float8 type" if floats else "int8 or uint8"
+            raise InvalidModelError(f"an operand is {operand.type}, but it must be {allowed}.")
 
 
 def _per_line(parameter: Value, x: Value, summed_axis: int) -> Value:
@@ -125,9 +126,15 @@ def scaled_product(
 ) -> tuple[Value, Value]:
     """The int32 product of quantised matrices, and the scale that makes it real."""
     _check_bytes(a, b)
+    return _scaled_product(a, a_scale, a_zero_point, b, b_scale, b_zero_point)
+
+
+def _scaled_product(
+    a: Value, a_scale: Value, a_zero_point: Value | None, b: Value, b_scale: Value, b_zero_point: Value | None
+) -> tuple[Value, Value]:
     for x, zero_point in ((a, a_zero_point), (b, b_zero_point)):
         common_dtype("subtracting a zero point", x.tensor, (zero_point or x).tensor)
-    sums = quantization.integer_matmul(
+    sums = quantization.centred_matmul(
         a, b, a_zero_point and _per_line(a_zero_point, a, -1), b_zero_point and _per_line(b_zero_point, b, -2)
     )
     scale = _per_line(_wide_scale(a_scale), a, -1) * _per_line(_wide_scale(b_scale), b, -2)
@@ -137,7 +144,6 @@ def scaled_product(
 
 
 def _requantized(sums: Value, scale: Value, y_scale: Value, y_zero_point: Value) -> Value:
-    _check_bytes(y_zero_point)
     factor = scale / checks.single(_wide_scale(y_scale), "y_scale")
     return quantization.requantize(sums, factor, checks.single(y_zero_point, "y_zero_point"))
 
@@ -153,7 +159,8 @@ def qlinear_matmul(
     y_scale: Value,
     y_zero_point: Value,
 ) -> Value:
-    return _requantized(*scaled_product(a, a_scale, a_zero_point, b, b_scale, b_zero_point), y_scale, y_zero_point)
+    _check_bytes(a, b, y_zero_point, floats=True)
+    return _requantized(*_scaled_product(a, a_scale, a_zero_point, b, b_scale, b_zero_point), y_scale, y_zero_point)
 
 
 @onnx_op("QLinearConv", since=10)
@@ -175,6 +182,7 @@ def qlinear_conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
+    _check_bytes(y_zero_point)
     sums = conv_integer(
         x,
         weights,

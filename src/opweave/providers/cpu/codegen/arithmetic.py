@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from opweave.ir.dtypes import FLOATS, SIGNED, DType
-from opweave.providers.cpu.codegen import vector_math
+from opweave.ir.dtypes import COMPLEX, FLOATS, SIGNED, DType
+from opweave.providers.cpu.codegen import complex_math, vector_math
 from opweave.providers.cpu.codegen.builder import Reg, Type
 
 # Called a lane at a time, for float64 and for what has no vector form.
@@ -30,8 +30,14 @@ _ON_ANY: dict[str, Callable[..., Reg]] = {
 _FLOAT_INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "round": "roundeven", "sqrt": "sqrt"}
 
 
+def can_compute(function: str, dtype: DType) -> bool:
+    return dtype not in COMPLEX or function == "select" or function in complex_math.FUNCTIONS
+
+
 def compute(function: str, dtype: DType, *operands: Reg) -> Reg:
     """`dtype` is that of the operands. The caller deals with integer division by zero."""
+    if dtype in COMPLEX and function != "select":
+        return complex_math.compute(function, *operands)
     if function in _ON_ANY:
         return _ON_ANY[function](*operands)
     same_width = operands[0].function.unify(*operands)

@@ -12,7 +12,7 @@ import numpy as np
 
 from opweave.providers.cpu.target import Target
 
-_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
+_BYTES = {"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8, "i128": 16, "float": 4, "double": 8, "ptr": 8}
 _MANGLED = {"float": "f32", "double": "f64", "ptr": "p0"}
 
 
@@ -30,6 +30,11 @@ class Type(NamedTuple):
     @property
     def element_bytes(self) -> int:
         return _BYTES[self.element]
+
+    @property
+    def alignment(self) -> int:
+        """A complex128, which is held as an i128, is aligned only as its parts are."""
+        return min(self.element_bytes, 8)
 
     @property
     def mangled(self) -> str:
@@ -268,23 +273,23 @@ class Function:
     def load(self, value_type: Type, address: Reg, mask: Reg | None = None) -> Reg:
         """A vector of addresses gathers. Lanes outside the mask are not read, and are zero."""
         if mask is None and address.type.lanes == 1:
-            return self.emit(value_type, f"load {value_type}, {address}, align {value_type.element_bytes}")
+            return self.emit(value_type, f"load {value_type}, {address}, align {value_type.alignment}")
         name = f"llvm.masked.{'load' if address.type.lanes == 1 else 'gather'}.{value_type.mangled}"
         return self.external(
             f"{name}.{address.type.mangled}",
             value_type,
             address,
-            self.constant(value_type.element_bytes, I32),
+            self.constant(value_type.alignment, I32),
             mask or self.constant(1, value_type.of("i1")),
             self.constant(0, value_type),
         )
 
     def store(self, value: Reg, address: Reg, mask: Reg | None = None) -> None:
         if mask is None and address.type.lanes == 1:
-            self.write(f"store {value}, {address}, align {value.type.element_bytes}")
+            self.write(f"store {value}, {address}, align {value.type.alignment}")
             return
         name = f"llvm.masked.{'store' if address.type.lanes == 1 else 'scatter'}.{value.type.mangled}"
-        alignment, mask = self.constant(value.type.element_bytes, I32), mask or self.constant(1, value.type.of("i1"))
+        alignment, mask = self.constant(value.type.alignment, I32), mask or self.constant(1, value.type.of("i1"))
         self.external(f"{name}.{address.type.mangled}", None, value, address, alignment, mask)
 
     def prefetch(self, address: Reg, *, to_first_level: bool) -> None:

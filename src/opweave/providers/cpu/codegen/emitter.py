@@ -11,7 +11,7 @@ from typing import Any
 
 from opweave.ir import dims
 from opweave.ir.dims import Atom, Dim, Symbol, Term, Variable
-from opweave.ir.dtypes import FLOATS, INTEGERS, DType
+from opweave.ir.dtypes import INEXACT, INTEGERS, NARROW_FLOATS, DType
 from opweave.ir.expr import Apply, DataIndex, Expr, Fold, Guard, Literal, Load, Position, stride_along, variables_of
 from opweave.ir.graph import Origins
 from opweave.ir.prims.reduction import identity
@@ -22,7 +22,6 @@ from opweave.providers.cpu.codegen.words import exchanged, set_word
 from opweave.providers.cpu.machine.program import FAULT_WORDS, Fault
 
 TERMS_PER_BLOCK = 512
-_EXACT = {"negate", "abs", "floor", "ceil", "round", "maximum", "minimum", "select"}  # Need no rounding afterwards.
 
 
 @dataclass(frozen=True)
@@ -207,7 +206,7 @@ class Emitter:
     def _evaluate(self, expr: Expr) -> Reg:
         match expr:
             case Literal():
-                return self.f.constant(expr.value, numbers.register_type(expr.dtype))
+                return numbers.constant(self.f, expr.value, expr.dtype)
             case Position():
                 return self.index(expr.index)
             case Load():
@@ -248,20 +247,30 @@ class Emitter:
         return result.get()
 
     def store(self, buffer: Any, offset: Dim, value: Expr) -> None:
-        stored = numbers.to_memory(self.vector(value), value.dtype)
+        stored = self.f.coerce(self._in_memory(value), Type("", self._lanes.width))
         self.f.store(stored, self._address(buffer, offset, value.dtype), self.mask)
 
+    def _in_memory(self, expr: Expr) -> Reg:
+        """As it would be stored. A narrow float that is only moved is never decoded, which also keeps a NaN's bits."""
+        if isinstance(expr, Load) and expr.dtype in NARROW_FLOATS:
+            return self._load(expr)
+        if isinstance(expr, Apply) and expr.function == "bitcast":
+            return self._in_memory(expr.operands[0]).convert("bitcast", numbers.memory_type(expr.dtype).element)
+        return numbers.to_memory(self.value(expr), expr.dtype)
+
     def _apply(self, expr: Apply) -> Reg:
+        if expr.function == "bitcast":
+            return numbers.from_memory(self._in_memory(expr), expr.dtype)
         operands, source = [self.value(operand) for operand in expr.operands], expr.operands[-1].dtype
-        if expr.function in ("cast", "bitcast"):
-            return (numbers.cast if expr.function == "cast" else numbers.bitcast)(operands[0], source, expr.dtype)
+        if expr.function == "cast":
+            return numbers.cast(operands[0], source, expr.dtype)
         divisor = expr.operands[-1]
         may_be_zero = source in INTEGERS and not (isinstance(divisor, Literal) and divisor.value)
         if expr.function in ("divide", "remainder") and may_be_zero:
             origins: Origins = expr.origins
             self.fail_if(operands[1].equals(0), Fault("division", origins))
         result = arithmetic.compute(expr.function, source, *operands)
-        return result if expr.function in _EXACT else numbers.rounded(result, expr.dtype)
+        return result if numbers.is_exact(expr.function, expr.dtype) else numbers.rounded(result, expr.dtype)
 
     def _guard(self, guard: Guard) -> Reg:
         f, outer = self.f, self._lanes
@@ -330,17 +339,17 @@ class _FoldWriter:
 
         with emitter.scope(zeros(loop)):
             block = TERMS_PER_BLOCK * step
-            if self.fold.function != "add" or self.fold.dtype not in FLOATS or dims.bounds(loop.extent)[1] <= block:
+            if self.fold.function != "add" or self.fold.dtype not in INEXACT or dims.bounds(loop.extent)[1] <= block:
                 run(0, extent, total)
             else:
                 with f.loop(0, extent, block) as start:
                     run(start, f.minimum(extent - start, block), part := self._start())
-                    total.set(total.get() + part.get())
+                    total.set(self._combined(total.get(), part.get()))
         return total.get()
 
     def _start(self) -> Local:
-        kind = numbers.register_type(self.fold.dtype, self.width)
-        return self.emitter.f.variable(identity(self.fold.function, self.fold.dtype), kind)
+        f, dtype = self.emitter.f, self.fold.dtype
+        return f.variable(numbers.constant(f, identity(self.fold.function, dtype), dtype, self.width))
 
     def _combined(self, a: Reg, b: Reg) -> Reg:
         return arithmetic.compute(self.fold.function, self.fold.dtype, a, b)

@@ -1,29 +1,39 @@
 """Each dtype in memory and in registers, and the conversions between dtypes.
 
-In registers a bool is one bit, and a half float is a float32 that has been rounded. Half floats are converted with
-integer operations, because LLVM would call helpers that are not there.
+In registers a bool is one bit, a narrow float is a float32 that has been rounded, an integer of less than a byte is
+extended to one, and a complex number is one wide integer.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from opweave.ir.dtypes import (
-    BFLOAT16,
     BOOL,
+    COMPLEX,
+    COMPLEX64,
     FLOAT32,
     FLOAT64,
     FLOATS,
     HALF_FLOATS,
-    INTEGERS,
+    NARROW_FLOATS,
+    NUMBERS,
     SIGNED,
     SUB_BYTE_INTEGERS,
+    TINY_FLOATS,
     UINT64,
     DType,
+    bit_width,
 )
 from opweave.ir.prims.elementwise import truncation_dtype
-from opweave.providers.cpu.codegen.builder import Reg, Type
+from opweave.providers.cpu.codegen import complex_math, narrow_floats
+from opweave.providers.cpu.codegen.builder import Function, Reg, Type
 
-NATIVE_DTYPES = (INTEGERS - SUB_BYTE_INTEGERS) | HALF_FLOATS | {BOOL, FLOAT32, FLOAT64}
-_EXPONENT_GAP = (127 - 15) << 23  # Between the biases of float32 and float16.
+NATIVE_DTYPES = NUMBERS | {BOOL}
+_CHOICES = {"maximum", "minimum", "select"}
+_EXACT_IN_HALVES = {"negate", "abs", "floor", "ceil", "round"}  # Smaller types may lack -0, 0 or the next integer.
 
 
 def memory_type(dtype: DType, lanes: int = 1) -> Type:
@@ -31,53 +41,77 @@ def memory_type(dtype: DType, lanes: int = 1) -> Type:
 
 
 def register_type(dtype: DType, lanes: int = 1) -> Type:
-    return Type("i1" if dtype == BOOL else "float" if dtype in HALF_FLOATS else memory_type(dtype).element, lanes)
+    return Type("i1" if dtype == BOOL else "float" if dtype in NARROW_FLOATS else memory_type(dtype).element, lanes)
+
+
+def constant(f: Function, number: Any, dtype: DType, lanes: int = 1) -> Reg:
+    if dtype in COMPLEX:
+        number = int.from_bytes(np.array(number, dtype).tobytes(), "little")
+    return f.constant(number, register_type(dtype, lanes))
 
 
 def from_memory(stored: Reg, dtype: DType) -> Reg:
     if dtype == BOOL:
         return stored.differs(0)
-    if dtype not in HALF_FLOATS:
-        return stored
-    f, bits = stored.function, stored.convert("zext", "i32")
-    if dtype == BFLOAT16:
-        return (bits << 16).convert("bitcast", "float")
-    magnitude = bits & 0x7FFF
-    denormal = (magnitude.convert("sitofp", "float") * 2.0**-24).convert("bitcast", "i32")
-    normal = f.select(magnitude >= 0x7C00, magnitude << 13 | 0x7F800000, (magnitude << 13) + _EXPONENT_GAP)
-    return (f.select(magnitude < 0x400, denormal, normal) | (bits & 0x8000) << 16).convert("bitcast", "float")
+    if dtype in SUB_BYTE_INTEGERS:
+        spare = 8 - bit_width(dtype)
+        return stored.function.binary("ashr" if dtype in SIGNED else "lshr", stored << spare, spare)
+    return narrow_floats.decode(stored.convert("zext", "i32"), dtype) if dtype in NARROW_FLOATS else stored
 
 
 def to_memory(value: Reg, dtype: DType) -> Reg:
     if dtype == BOOL:
         return value.convert("zext", "i8")
-    if dtype not in HALF_FLOATS:
-        return value
-    f, bits = value.function, value.convert("bitcast", "i32")
-    is_nan = value.differs(value)
-    if dtype == BFLOAT16:
-        return f.select(is_nan, bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).convert("trunc", "i16")
-    magnitude = bits & 0x7FFFFFFF
-    normal = f.minimum((magnitude - _EXPONENT_GAP + 0xFFF + (magnitude >> 13 & 1)) >> 13, 0x7C00)
-    # Beside 0.5, float32's last place is float16's least denormal, so the addition does the rounding.
-    denormal = (magnitude.convert("bitcast", "float") + 0.5).convert("bitcast", "i32") - 0x3F000000
-    half = f.select(is_nan, 0x7E00, f.select(magnitude < _EXPONENT_GAP + (1 << 23), denormal, normal))
-    return (half | (bits >> 16 & 0x8000)).convert("trunc", "i16")
+    if dtype in SUB_BYTE_INTEGERS:
+        return value & (1 << bit_width(dtype)) - 1
+    if dtype in NARROW_FLOATS:
+        return narrow_floats.encode(value, dtype).convert("trunc", memory_type(dtype).element)
+    return value
 
 
 def rounded(value: Reg, dtype: DType) -> Reg:
-    return from_memory(to_memory(value, dtype), dtype) if dtype in HALF_FLOATS else value
+    """A result that was computed in `dtype`'s register type, rounded or wrapped to a value of `dtype`."""
+    is_held_wider = dtype in NARROW_FLOATS or dtype in SUB_BYTE_INTEGERS
+    return from_memory(to_memory(value, dtype), dtype) if is_held_wider else value
 
 
-def bitcast(value: Reg, source: DType, target: DType) -> Reg:
-    return from_memory(to_memory(value, source).convert("bitcast", memory_type(target).element), target)
+def is_exact(function: str, dtype: DType) -> bool:
+    """Whether the function's result needs no rounding."""
+    return function in _CHOICES or (function in _EXACT_IN_HALVES and dtype in HALF_FLOATS)
+
+
+def _part_dtype(dtype: DType) -> DType:
+    return FLOAT32 if dtype == COMPLEX64 else FLOAT64
+
+
+def _cast_from_complex(value: Reg, source: DType, target: DType) -> Reg:
+    real, imaginary = complex_math.parts(value)
+    if target in COMPLEX:
+        return complex_math.joined(*(cast(x, _part_dtype(source), _part_dtype(target)) for x in (real, imaginary)))
+    return real.differs(0) | imaginary.differs(0) if target == BOOL else cast(real, _part_dtype(source), target)
+
+
+def _widened_to_odd(value: Reg, source: DType) -> Reg:
+    """As a float64 that will round as `value` would: the 11 bits for which it may have no room become one."""
+    wide = cast(value, source, FLOAT64)
+    if source in FLOATS or source.itemsize < 8:
+        return wide
+    f, shortened = value.function, (value | (value & 0x7FF) + 0x7FF) & ~0x7FF
+    return f.select(f.intrinsic("fabs", wide) < 2.0**53, wide, cast(shortened, source, FLOAT64))
 
 
 def cast(value: Reg, source: DType, target: DType) -> Reg:
     """As the `Cast` primitive defines it."""
     element = register_type(target).element
+    if source in COMPLEX:
+        return _cast_from_complex(value, source, target)
+    if target in COMPLEX:
+        real = cast(value, source, _part_dtype(target))
+        return complex_math.joined(real, value.function.constant(0, real.type))
     if target == BOOL:
         return value.differs(0)
+    if target in TINY_FLOATS and source != FLOAT32 and source.itemsize >= 4:
+        return rounded(narrow_floats.narrowed_to_odd(_widened_to_odd(value, source)), target)
     if target in FLOATS:
         on_floats = "fpext" if target == FLOAT64 else "fptrunc"
         instruction = on_floats if source in FLOATS else "sitofp" if source in SIGNED else "uitofp"
@@ -90,4 +124,4 @@ def cast(value: Reg, source: DType, target: DType) -> Reg:
         value = f.select((value >= -limit) & (value < limit), value, -limit)
         value = value.convert("fptosi", register_type(source).element)
     is_narrowing = target.itemsize < source.itemsize
-    return value.convert("trunc" if is_narrowing else "sext" if source in SIGNED else "zext", element)
+    return rounded(value.convert("trunc" if is_narrowing else "sext" if source in SIGNED else "zext", element), target)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from opweave.ir import dims
+from opweave.ir.dtypes import COMPLEX
 from opweave.ir.expr import Apply, Load, loop_over, walk
 from opweave.ir.graph import Node
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.elementwise import Elementwise
 from opweave.ir.prims.indexing import Scatter
 from opweave.ir.prims.leaves import BindDims, Check, Constant
 from opweave.ir.prims.movement import Concat
@@ -14,6 +16,7 @@ from opweave.loops.fusion import Access
 from opweave.loops.nest import Nest
 from opweave.ops.composites import Normalizing
 from opweave.providers.cpu import tape
+from opweave.providers.cpu.codegen.arithmetic import can_compute
 from opweave.providers.cpu.codegen.numbers import NATIVE_DTYPES
 from opweave.providers.cpu.kernels.registration import cpu_kernel
 from opweave.providers.cpu.lowering import Lowering, byte_size
@@ -21,7 +24,15 @@ from opweave.providers.registry import kernel
 
 
 def _lacks_loop_body(node: Node) -> str | None:
-    return None if node.op.element else f"no {node.op.name} kernel"
+    return _lacks_function(node) if node.op.element else f"no {node.op.name} kernel"
+
+
+def _lacks_function(node: Node) -> str | None:
+    op = node.op
+    function = op.function if isinstance(op, Elementwise) else op.combine if isinstance(op, Scatter) else None
+    if function is None or can_compute(function, node.output.dtype):
+        return None
+    return f"no {function} kernel for {node.output.dtype}"
 
 
 def _not_by_rows(node: Node) -> str | None:
@@ -33,7 +44,7 @@ def _not_by_rows(node: Node) -> str | None:
 
 kernel("cpu", Primitive, dtypes=NATIVE_DTYPES, constraint=_lacks_loop_body)(None)
 # These become one loop nest that reduces a row and then scales it, while the row is in cache.
-kernel("cpu", Normalizing, dtypes=NATIVE_DTYPES, constraint=_not_by_rows)(None)
+kernel("cpu", Normalizing, dtypes=NATIVE_DTYPES - COMPLEX, constraint=_not_by_rows)(None)
 
 
 @cpu_kernel(Constant, [])
@@ -66,7 +77,7 @@ def concat(lowering: Lowering, node: Node) -> None:
     lowering.buffers[node.output] = buffer
 
 
-@cpu_kernel(Scatter, [Access.STORED, Access.ONCE, Access.OFTEN])
+@cpu_kernel(Scatter, [Access.STORED, Access.ONCE, Access.OFTEN], constraint=_lacks_function)
 def scatter(lowering: Lowering, node: Node) -> None:
     """In place, if nothing needs the old tensor afterwards."""
     assert isinstance(node.op, Scatter)
