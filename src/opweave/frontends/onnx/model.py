@@ -12,6 +12,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorS
 import opweave.frontends.onnx.operators  # noqa: F401  Importing registers the translations.
 from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, printable, quoted
 from opweave.frontends.files import Files
+from opweave.frontends.onnx.block_size import note_block_size
 from opweave.frontends.onnx.signatures import NodeContext, call_translation
 from opweave.frontends.onnx.tensors import onnx_dtype, read_sparse_tensor, read_tensor
 from opweave.frontends.onnx.wire import parse_model
@@ -116,6 +117,7 @@ class _Reader:
         constants = {_text(tensor.name): read_tensor(tensor, self.files, raw) for tensor, raw in stored}
         for sparse in graph.sparse_initializer:
             constants[_text(sparse.values.name)] = read_sparse_tensor(sparse, self.files)
+        note_block_size(graph.node, constants)
         inputs = tuple(name for name in _names(each.name for each in graph.input) if name not in constants)
         outputs = _names(each.name for each in graph.output)
         declared = {spec.name: spec for spec in map(_spec, (*graph.input, *graph.output))}
