@@ -6,14 +6,14 @@ from oracle import assert_close
 import opweave
 
 
-def run_case(case, provider):
-    source, feeds = case.build(is_open=False)
+def run_case(case, provider, is_open=False):
+    source, feeds = case.build(is_open=is_open)
     with opweave.load(source, providers=[provider], strict=case.is_strict(provider)) as model:
         return list(model.run(feeds).values())
 
 
-def assert_gives(case, provider, *expected):
-    for got, wanted in zip(run_case(case, provider), expected, strict=True):
+def assert_gives(case, provider, *expected, is_open=False):
+    for got, wanted in zip(run_case(case, provider, is_open), expected, strict=True):
         assert_close(got, wanted, case.tolerance)
 
 
@@ -27,11 +27,12 @@ def row_name(value):
     return str(value) if hasattr(value, "op") else ""
 
 
-def table_tests(cases=(), specified=(), errors=()):
+def table_tests(cases=(), specified=(), errors=(), also_open=False):
     """The tests of a family's tables. The coverage sweep restates `cases` and `specified` at other dtypes and opsets.
 
     `cases` are checked against ONNX Runtime. A row of `specified` is a case and its results, for what ONNX Runtime
     lacks or gets wrong. A row of `errors` is a case, an error type and a pattern for its message.
+    With `also_open`, the rows of `specified` run again with every size left open.
     """
 
     class Tests:
@@ -47,6 +48,8 @@ def table_tests(cases=(), specified=(), errors=()):
             @pytest.mark.parametrize("row", specified, ids=lambda row: str(row[0]))
             def test_matches_specification(self, row, provider):
                 assert_gives(row[0], provider, *row[1:])
+                if also_open:
+                    assert_gives(row[0], provider, *row[1:], is_open=True)
 
         if errors:
 
