@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products, and functions of whole matrices."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from opweave.errors import InvalidModelError
 from opweave.ir.broadcasting import broadcast_shapes, stretchable
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.contraction import MatMul
+from opweave.ir.prims.linalg import Determinant
 from opweave.ops.shapes import move_axis, squeeze, unsqueeze
 
-__all__ = ["matmul", "matrix_transpose"]
+__all__ = ["determinant", "matmul", "matrix_transpose"]
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -25,3 +26,7 @@ def matmul(a: Value, b: Value) -> Value:
 
 def matrix_transpose(x: Value) -> Value:
     return move_axis(x, -1, -2)
+
+
+def determinant(x: Value) -> Value:
+    return apply(Determinant(), x)
