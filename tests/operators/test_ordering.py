@@ -41,7 +41,24 @@ CASES = [
 ]
 
 
-TestTables = table_tests(cases=CASES)
+def log_totals(name, x, axis):
+    expected = np.logaddexp.accumulate(x.astype(np.float64), axis).astype(x.dtype)
+    return Case(name, "LogCumSumExp", [x], {"axis": axis}, opset=29), expected
+
+
+SPECIAL = np.float32([[-np.inf, -np.inf, 1, -np.inf], [0, np.inf, np.inf, np.nan]])
+SPECIFIED = [
+    log_totals("middle_axis", BLOCK, 1),
+    log_totals("wide_range", np.float64([-2000, -2000, 0, 2000, 2000]), 0),
+    log_totals("half", normal(2, 33, dtype=np.float16), -1),
+    log_totals("empty", normal(2, 0), 1),
+    (
+        Case("special", "LogCumSumExp", [SPECIAL], {"axis": 1}, opset=29),
+        np.float32([[-np.inf, -np.inf, 1, 1], [0, np.inf, np.inf, np.nan]]),
+    ),
+]
+
+TestTables = table_tests(cases=CASES, specified=SPECIFIED, also_open=True)
 
 
 @pytest.mark.parametrize(("largest", "expected"), [(0, ints(1, 3, 2, 0, 4)), (1, ints(0, 4, 2, 1, 3))])

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import BOOL, INT32, INT64, STRING
-from opweave.ir.graph import Value, apply
+from opweave.ir.graph import Graph, Value, apply
 from opweave.ir.prims.ordering import ArgSort, Cumulative
 from opweave.ir.prims.reduction import identity
+from opweave.ops import control
 
 
 def top_k(x: Value, k: Dim, axis: int, *, largest: bool = True) -> tuple[Value, Value]:
@@ -30,6 +34,28 @@ def cumulative(x: Value, function: str, axis: int, *, exclusive: bool = False, r
         rows = ops.narrow(shifted, -1, 0, rows.shape[-1])
     totals = apply(Cumulative(function), rows)
     return ops.move_axis(ops.flip(totals, -1) if reverse else totals, -1, axis)
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    high, low = ops.maximum(a, b), ops.minimum(a, b)
+    return ops.where(ops.is_finite(high), high + ops.log1p(ops.exp(low - high)), high)
+
+
+@ops.in_wide_floats
+def cumulative_log_sum_exp(x: Value, axis: int) -> Value:
+    """No one shift suits every prefix, so totals are joined in pairs, and each round doubles what they cover."""
+    axis = ops.normalize_axis(axis, x.rank)
+    size = x.shape[axis]
+
+    def join(body: Graph, _: Value, carried: Sequence[Value]) -> tuple[Value, Sequence[Value], Sequence[Value]]:
+        totals, covered = carried
+        sources = ops.iota(body, size) - covered
+        earlier = ops.take(totals, ops.maximum(sources, 0), axis)
+        earlier = ops.where(ops.along_axis(sources, axis, x.rank) < 0, -math.inf, earlier)
+        return 2 * covered < size, [_log_add_exp(totals, earlier), 2 * covered], []
+
+    one = x.graph.constant(1, INT64)
+    return control.while_loop(one < size, None, [x, one], join)[0]
 
 
 def flat_nonzero(x: Value) -> Value:

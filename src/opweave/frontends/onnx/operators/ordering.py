@@ -8,8 +8,9 @@ from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
-from opweave.ir.dtypes import BOOL
+from opweave.ir.dtypes import BOOL, FLOATS
 from opweave.ir.graph import Value
+from opweave.ir.primitive import common_dtype
 from opweave.ops import ordering
 
 
@@ -40,6 +41,12 @@ def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 
 @onnx_op("CumProd", since=26)
 def cumulative_product(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     return _cumulative("multiply", x, axis, exclusive, reverse)
+
+
+@onnx_op("LogCumSumExp", since=29)
+def cumulative_log_sum_exp(x: Value, *, axis: int = 0) -> Value:
+    common_dtype("LogCumSumExp", x.tensor, allowed=FLOATS)
+    return ordering.cumulative_log_sum_exp(x, axis)
 
 
 @onnx_op("NonZero", since=9)
