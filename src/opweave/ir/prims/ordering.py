@@ -57,3 +57,14 @@ class Cumulative(Primitive):
         ufunc: Any = FUNCTIONS[self.function].reference
         wide = widened(x)
         return ufunc.accumulate(wide, -1, wide.dtype).astype(x.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Ranks(Primitive):
+    """Each element's place among the distinct elements: a host primitive that lets strings and complex numbers sort."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(INT64, x.shape)
+
+    def reference(self, x: Array) -> Array:
+        return np.unique(x, return_inverse=True)[1].reshape(x.shape).astype(INT64, copy=False)
