@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from opweave import ops
@@ -88,6 +89,14 @@ def attend(
         sees_keys = ops.reduce_max(functools.reduce(operator.and_, visible), [-1], keepdims=True)
         weights, result = ops.where(sees_keys, weights, 0), ops.where(sees_keys, result, 0)
     return Stages(scores, capped, masked, weights, result)
+
+
+def attend_by(
+    weigh: Callable[[Value], Value], queries: Value, keys: Value, values: Value, *, scale: float | None = None
+) -> Value:
+    """As `attend`, with `weigh` in place of the masks and the softmax."""
+    scores = attend(queries, keys, values, [], scale=scale).scores
+    return ops.matmul(ops.cast(weigh(scores), scores.dtype), _for_each_head(values, queries.shape[1]))
 
 
 def _for_each_head(x: Value, heads: Dim) -> Value:
