@@ -206,9 +206,17 @@ def grid_sample(x: Value, grid: Sequence[Value], kernel: Filter | None, padding:
     `grid` has a [batch, *points] tensor for each spatial axis, on which -1 and 1 are the ends of that axis.
     `padding` says what lies beyond them: "zeros", "border" or "reflection".
     """
+    coordinates = [
+        (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
+        for unit, size in zip(grid, x.shape[1:-1])
+    ]
+    return sample(x, coordinates, kernel, padding, align_corners)
+
+
+def sample(x: Value, grid: Sequence[Value], kernel: Filter | None, padding: str, align_corners: bool = False) -> Value:
+    """As `grid_sample`, on a grid that counts in elements."""
     by_axis = []
-    for unit, size in zip(grid, x.shape[1:-1]):
-        at = (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
+    for at, size in zip(grid, x.shape[1:-1]):
         taps = list(_taps(at, kernel)) if kernel else [(ops.round_half_even(at), ops.full_like(at, 1, (1,) * at.rank))]
         if padding == "reflection":
             taps = [(_reflected(place, size, align_corners), weight) for place, weight in taps]
