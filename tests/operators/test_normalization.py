@@ -2,7 +2,7 @@ import numpy as np
 from oracle import Case, Stored, normal
 from single_node import table_tests
 
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 
 IMAGES = normal(2, 6, 3, 4) * 2 + 1
 
@@ -27,8 +27,20 @@ CASES = [
     Case("default_axes", "MeanVarianceNormalization", [IMAGES]),
 ]
 
+
+def old_training(name, opset, shape, **attributes):
+    """The batch has means 2 and 4, and variances 1 and 16."""
+    x, *others = (np.float32(each) for each in ([[1, 0], [3, 8]], [1, 2], [0, 5], [4, 4], [3, 0]))
+    inputs = [x.reshape(2, *shape), *(each.reshape(shape) for each in others)]
+    case = Case(name, "BatchNormalization", inputs, {"epsilon": 0.0, "momentum": 0.5, **attributes}, opset, outputs=5)
+    statistics = np.float32([[3, 4], [2, 8], [2, 4], [1, 16]]).reshape(4, *shape)
+    return case, np.float32([[-1, 3], [1, 7]]).reshape(2, *shape), *statistics
+
+
 # ONNX Runtime lacks these or departs from the specification, which gives the results.
 SPECIFIED = [
+    old_training("old_training", 9, (2,)),
+    old_training("old_training_of_each_element", 7, (1, 2), spatial=0),
     (
         Case(
             "by_group",
@@ -54,9 +66,9 @@ ERRORS = [
     ),
     (Case("p", "LpNormalization", [IMAGES], {"p": 3}), InvalidModelError, "p is 3, but it must be 1 or 2"),
     (
-        Case("old_training", "BatchNormalization", [IMAGES, *parameters(6, count=4)], opset=9, outputs=5),
-        UnsupportedError,
-        "from opset 14",
+        Case("is_test", "BatchNormalization", [IMAGES, *parameters(6, count=4)], {"is_test": 1}, opset=6, outputs=5),
+        InvalidModelError,
+        "with is_test it gives only one",
     ),
 ]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opweave import ops
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.operators.casts import at_least, float_dtype
 from opweave.frontends.onnx.operators.legacy import onnx_op_since_first
 from opweave.frontends.onnx.signatures import Ints, NodeContext, onnx_op
@@ -42,15 +42,21 @@ def batch_normalization_without_mode(
     spatial: int = 1,
     is_test: int = 0,
     node: NodeContext,
-) -> Value:
+) -> list[Value]:
     # In these opsets it is the number of outputs that tells training from inference.
-    if node.output_count > 1:
-        raise UnsupportedError("it has the outputs of training, which are supported only from opset 14 on.")
-    if spatial or scale.rank == 1:
-        return batch_normalization(x, scale, bias, mean, variance, epsilon=epsilon)[0]
-    parameters = (ops.require_shape(each, x.shape[1:], "a parameter") for each in (scale, bias, mean, variance))
-    scale, bias, mean, variance = parameters
-    return nn.batch_norm(x, scale, bias, mean, variance, epsilon)
+    is_training, flat, parameters = node.output_count > 1, x, [scale, bias, mean, variance]
+    if is_training and is_test:
+        raise InvalidModelError(f"it has {node.output_count} outputs, but with is_test it gives only one.")
+    if not spatial and scale.rank > 1:  # Each element of a sample is a channel of its own.
+        features = dims.product(x.shape[1:])
+        parameters = [ops.reshape(ops.require_shape(p, x.shape[1:], "a parameter"), [features]) for p in parameters]
+        flat = ops.reshape(x, (x.shape[0], features))
+    result, *statistics = batch_normalization(
+        flat, *parameters, epsilon=epsilon, momentum=momentum, training_mode=is_training
+    )
+    if is_training:
+        statistics += [ops.cast(each, x.dtype) for each in nn.moments(flat, axes=[0, *range(2, flat.rank)])]
+    return [ops.reshape(result, x.shape), *(ops.reshape(each, mean.shape) for each in statistics)]
 
 
 @onnx_op("BatchNormalization", since=14)
