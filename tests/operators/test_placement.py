@@ -43,7 +43,16 @@ CASES = [
 ]
 
 
-TestTables = table_tests(cases=CASES)
+LETTERS = np.array([[["a", "b"], ["c", ""]]], object)
+SPECIFIED = [
+    (
+        Case("strings", "Col2Im", [LETTERS, ints(5), ints(2)], {"strides": [3]}, on_host=True),
+        np.array([[["a", "c", "", "b", ""]]], object),
+    ),
+]
+ERRORS = [(Case("overlap", "Col2Im", [LETTERS, ints(3), ints(2)], on_host=True), InvalidInputError, "2 strings fall")]
+
+TestTables = table_tests(cases=CASES, specified=SPECIFIED, errors=ERRORS)
 
 
 def test_crop_to_an_int32_shape(provider):

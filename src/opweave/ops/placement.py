@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from opweave import ops
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
-from opweave.ir.dtypes import BOOL, INT64
+from opweave.ir.dtypes import BOOL, INT64, STRING
 from opweave.ir.graph import Graph, Value
 from opweave.ops import checks
 from opweave.ops.shapes import as_size
@@ -35,6 +35,8 @@ def _lattice(graph: Graph, counts: Shape, steps: Sequence[int], space: Shape) ->
 @ops.in_wide_floats
 def overlap_add(columns: Value, space: Shape, window: Shape, sliding: Sliding) -> Value:
     """Add windows, [batch, channels * taps, positions], into images of [batch, channels, *space]."""
+    if columns.dtype == STRING:
+        return _place_strings(columns, space, window, sliding)
     graph, (batch, rows, positions) = columns.graph, columns.shape
     for size in window:
         graph.require(dims.less(0, size), "the window is {}, but its sizes must be at least 1.", window)
@@ -58,6 +60,16 @@ def overlap_add(columns: Value, space: Shape, window: Shape, sliding: Sliding) -
     for axis, (before, size) in enumerate(zip(sliding.before, space), 2):
         images = ops.narrow(images, axis, before, size)
     return images
+
+
+def _place_strings(columns: Value, space: Shape, window: Shape, sliding: Sliding) -> Value:
+    """Strings have no sum, so at most one that is not empty may fall on each element. Its number is what is added."""
+    is_filled = ops.cast(~ops.equal(columns, columns.graph.constant("", STRING)), INT64)
+    most = ops.to_dim(ops.reduce_max(overlap_add(is_filled, space, window, sliding)))
+    columns.graph.require(dims.at_most(most, 1), "{} strings fall on one element, but they cannot be added.", most)
+    numbers = ops.reshape(ops.iota(columns.graph, columns.size) + 1, columns.shape) * is_filled
+    strings = ops.pad(ops.reshape(columns, (columns.size,)), (1,), (0,))
+    return ops.take(strings, overlap_add(numbers, space, window, sliding), 0)
 
 
 def fit_centred(x: Value, axis: int, size: Dim) -> Value:

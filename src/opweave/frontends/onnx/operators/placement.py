@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from opweave import ops
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.operators.windows import checked_list, explicit_sliding, spatial_shape
 from opweave.frontends.onnx.signatures import Ints, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Shape
-from opweave.ir.dtypes import FLOATS, INT64, STRING
+from opweave.ir.dtypes import FLOATS, INT64
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
 from opweave.ops import checks, placement
@@ -52,8 +52,6 @@ def columns_to_image(
 ) -> Value:
     if x.rank != 3:
         raise InvalidModelError(f"the input is {x.type}, but it must have 3 axes.")
-    if x.dtype == STRING:
-        raise UnsupportedError("Col2Im of strings is not supported.")
     rank = len(strides) or len(dilations) or len(pads) // 2 or ops.decide(x.graph, image_shape.size)
     space, window = _sizes(image_shape, rank, "image_shape"), _sizes(block_shape, rank, "block_shape")
     return placement.overlap_add(x, space, window, explicit_sliding(rank, "NOTSET", pads, strides, dilations))
