@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 import opweave
 
-TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
+TOLERANCES = {"bfloat16": 2**-6, "float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -72,12 +72,14 @@ def assert_close(got, expected, tolerance=None):
         _assert_containers_close(got, expected, tolerance)
         return
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-    if expected.dtype.kind != "f":
-        np.testing.assert_array_equal(got, expected)
+    if expected.dtype.name not in TOLERANCES:
+        is_tiny = expected.dtype.name.startswith("float")  # NumPy does not see their NaNs.
+        np.testing.assert_array_equal(*(x.astype(np.float32) if is_tiny else x for x in (got, expected)))
         return
+    expected = expected.astype(np.float64)
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1
-    allowed = (tolerance or TOLERANCES[expected.dtype.name]) * float(scale)
-    np.testing.assert_allclose(got.astype(np.float64), expected.astype(np.float64), rtol=0, atol=allowed)
+    allowed = (tolerance or TOLERANCES[got.dtype.name]) * float(scale)
+    np.testing.assert_allclose(got.astype(np.float64), expected, rtol=0, atol=allowed)
 
 
 def _assert_containers_close(got, expected, tolerance):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 from opweave.errors import printable
@@ -21,8 +22,13 @@ class Explanation:
     nodes: tuple[NodeExplanation, ...]
 
     def __repr__(self) -> str:
-        rows = [("node", "op", "provider", "reason"), *(tuple(map(printable, astuple(node))) for node in self.nodes)]
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        table = aligned([("node", "op", "provider", "reason"), *map(astuple, self.nodes)])
         counts = Counter(node.provider for node in self.nodes)
-        return "\n".join([*lines, ", ".join(f"{count} on {provider}" for provider, count in counts.items())])
+        return "\n".join([table, ", ".join(f"{count} on {provider}" for provider, count in counts.items())])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table for a terminal."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

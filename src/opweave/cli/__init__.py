@@ -7,6 +7,8 @@ import sys
 import typer
 
 from opweave.cli.bench import bench
+from opweave.cli.check import check
+from opweave.cli.ops import ops
 from opweave.cli.run import run
 from opweave.errors import OpweaveError
 
@@ -17,7 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run)
+app.command()(check)
 app.command()(bench)
+app.command()(ops)
 
 
 def main() -> None:

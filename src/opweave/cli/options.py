@@ -20,6 +20,7 @@ InputFiles = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(help="Threads to use.", show_default="all cores")]
 Strict = Annotated[bool, typer.Option("--strict", help="Fail rather than run any node on the NumPy fallback.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Shapes = Annotated[
     list[str] | None,
     typer.Option(

@@ -12,7 +12,7 @@ from opweave.ir.dims import SymDim
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph, SourceNode, Value
 from opweave.ir.primitive import mentioned_symbols
-from opweave.ir.prims.control import Deferred
+from opweave.ir.prims.control import DEFERRED, Deferred
 from opweave.ir.prims.leaves import Constant, FromDims
 from opweave.ir.types import Type, UnknownType
 from opweave.ops.sizes import NotKnownYet
@@ -155,7 +155,7 @@ class _Deferral:
             visible=tuple(set(mentioned_symbols(tuple(known.values())))),
             result_count=len(wanted),
             covers=tuple(_sources(operations)),
-            reason=f"deferred until a run gives {' and '.join(list(self.reasons)[:3])}",
+            reason=f"{DEFERRED} {' and '.join(list(self.reasons)[:3])}",
         )
         scope.values.update(zip(wanted, scope.graph.emit(op, *(read[name] for name in passed))))
 

@@ -11,7 +11,7 @@ from opweave.ir.containers import ContainerType, covering
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import BOOL, INT64
 from opweave.ir.graph import Graph, Value, apply, graph_of
-from opweave.ir.prims.control import Cond, Deferred, While
+from opweave.ir.prims.control import DEFERRED, Cond, Deferred, While
 from opweave.ir.types import TensorType, Type, UnknownType, as_content, opened
 
 Branch = Callable[[Graph], Sequence[Value]]
@@ -116,4 +116,4 @@ def once_typed(x: Value, function: Callable[[Value], Value]) -> Value:
         graph.outputs = [function(graph.add_input(types[0]))]
         return graph
 
-    return apply(Deferred(translate, (), (), (), 1, x.graph.origins, "deferred until a run gives a rank"), x)
+    return apply(Deferred(translate, (), (), (), 1, x.graph.origins, f"{DEFERRED} a rank"), x)

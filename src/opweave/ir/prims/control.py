@@ -77,6 +77,8 @@ class While(Primitive):
 
 ROWS_DIFFER = "the loop gave rows of shapes {} and {}, but rows that are stacked must have one shape."
 
+DEFERRED = "deferred until a run gives"  # How the reason of each `Deferred` begins.
+
 Translator = Callable[[Sequence[Type], Sequence[Array], dict[SymDim, int]], Graph]
 
 

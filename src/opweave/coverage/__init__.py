@@ -1,0 +1,1 @@
+"""What the test sweep measured: the record that ships with the package, and the pages made from it."""

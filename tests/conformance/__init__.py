@@ -1,0 +1,12 @@
+"""The coverage sweep: a harness that knows no format, and each format's cases."""
+
+import importlib
+from pathlib import Path
+
+SUITES = {"onnx": "conformance.onnx_cases"}  # Each module has `trials()` and `ENVIRONMENT`.
+PROVIDERS = ("cpu", "reference")
+PAGES = Path(__file__).parents[2] / "docs" / "operators"
+
+
+def suite(name):
+    return importlib.import_module(SUITES[name])
