@@ -2,7 +2,7 @@ import numpy as np
 from oracle import Case, normal
 from single_node import run_case, table_tests
 
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 
 WIDE = normal(3, 37) * 4
 
@@ -42,7 +42,6 @@ SPECIFIED = [
 ]
 
 ERRORS = [
-    (Case("training", "Dropout", [WIDE, None, np.array(True)]), UnsupportedError, "training mode with a ratio of 0.5"),
     (Case("shapes", "SwiGLU", [WIDE, normal(1, 37)], opset=28), InvalidModelError, r"but it must be \[3, 37\]"),
 ]
 

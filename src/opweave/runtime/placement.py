@@ -51,7 +51,7 @@ class Placement:
                 for source in node.op.covers:
                     self.decisions.setdefault(source, Decision(self.order[0], node.op.reason))
             elif not node.op.is_bookkeeping or node.op.subgraphs:
-                decision = self.place(node) or Decision(self.order[0], "its control flow runs in Python")
+                decision = self.place(node) or self._run_by_runtime(node)
                 for source in node.origins:
                     if decision.provider not in self.preferred:
                         fallbacks[source] = decision
@@ -59,6 +59,11 @@ class Placement:
                         self.decisions[source] = decision
         if fallbacks:
             self._report(fallbacks)
+
+    def _run_by_runtime(self, node: Node) -> Decision:
+        if node.op.is_bookkeeping:
+            return Decision(self.order[0], "its control flow runs in Python")
+        return Decision("reference", f"{node.op.name} is computed by NumPy")
 
     def _report(self, fallbacks: dict[SourceNode, Decision]) -> None:
         file = next(iter(fallbacks)).file

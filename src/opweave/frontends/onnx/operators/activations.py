@@ -1,9 +1,9 @@
-"""Activations, and dropout as it is in inference."""
+"""Activations."""
 
 from __future__ import annotations
 
 from opweave import ops
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.operators.legacy import ignoring_consumed_inputs, onnx_op_since_first
 from opweave.frontends.onnx.signatures import one_of, onnx_op
 from opweave.ir import dims
@@ -127,35 +127,3 @@ def hardmax_over_trailing_axes(x: Value, *, axis: int = 1) -> Value:
 @onnx_op("Hardmax", since=13)
 def hardmax(x: Value, *, axis: int = -1) -> Value:
     return nn.hardmax(x, axis=axis)
-
-
-def _refuse_dropping(ratio: float) -> None:
-    if ratio != 0:
-        raise UnsupportedError(
-            f"it is in training mode with a ratio of {ratio:g}, but only inference and a ratio of 0 are supported. "
-            "Export the model for inference."
-        )
-
-
-@onnx_op_since_first("Dropout", through=6)
-def dropout_with_test_flag(x: Value, *, is_test: int = 0, ratio: float = 0.5) -> list[Value]:
-    if not is_test:
-        _refuse_dropping(ratio)
-    return dropout_with_float_mask(x)
-
-
-@onnx_op("Dropout", since=7, through=9)
-def dropout_with_float_mask(x: Value, *, ratio: float = 0.5) -> list[Value]:
-    return [x, ops.full_like(x, 1)]
-
-
-@onnx_op("Dropout", since=10, through=11)
-def dropout_by_attribute(x: Value, *, ratio: float = 0.5) -> list[Value]:
-    return dropout(x)
-
-
-@onnx_op("Dropout", since=12)
-def dropout(x: Value, ratio: Value | None = None, training_mode: Value | None = None, *, seed: int = 0) -> list[Value]:
-    if training_mode is not None and ops.static(training_mode).item():
-        _refuse_dropping(0.5 if ratio is None else float(ops.static(ratio).item()))
-    return [x, ops.broadcast_to(x.graph.constant(True), x.shape)]

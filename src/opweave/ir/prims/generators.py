@@ -1,0 +1,72 @@
+"""Where random numbers start. Each access to a generator is one step, so runs at the same time never share numbers."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from opweave.errors import OutOfMemoryError
+from opweave.ir.dims import Dim
+from opweave.ir.dtypes import FLOAT64, UINT32, UINT64, Array
+from opweave.ir.prims.state import Stateful
+from opweave.ir.types import TensorType
+
+_DRAWING = threading.Lock()
+
+# A child of `fork` would wait for ever on a lock that a thread of its parent held.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_DRAWING.acquire, after_in_parent=_DRAWING.release, after_in_child=_DRAWING.release)
+
+
+@dataclass(frozen=True)
+class NextBlock(Stateful):
+    """A key of two words, and the first of 2**64 counters of four words that no other access is given.
+
+    With a seed of 64 bits, the resource counts the accesses. Without one, each takes its block from the system's
+    entropy, so that forked processes differ too.
+    """
+
+    resource: str
+    seed: int | None
+
+    def infer(self) -> tuple[TensorType, TensorType]:
+        return TensorType(UINT32, (2,)), TensorType(UINT32, (4,))
+
+    def access(self, resources: dict[str, Array]) -> tuple[Array, Array]:
+        if self.seed is None:
+            key, block = np.frombuffer(os.urandom(16), UINT64)
+        else:
+            with _DRAWING:
+                key, block = self.seed, int(resources.get(self.resource, 0))
+                resources[self.resource] = np.array(block + 1, UINT64)
+        words = np.array([key, 0, block], UINT64).view(UINT32)
+        return words[:2], words[2:]
+
+
+@dataclass(frozen=True)
+class NextFromTwister(Stateful):
+    """The next numbers of NumPy's `RandomState(seed).uniform()`. The operand is `count` as a tensor."""
+
+    resource: str
+    seed: int
+    count: Dim
+    is_bookkeeping = False
+
+    def infer(self, count: TensorType) -> TensorType:
+        return TensorType(FLOAT64, (self.count,))
+
+    def access(self, resources: dict[str, Array], count: Array) -> tuple[Array]:
+        twister = np.random.RandomState(self.seed)
+        with _DRAWING:
+            if (stored := resources.get(self.resource)) is not None:
+                twister.set_state(("MT19937", stored[:-1], int(stored[-1]), 0, 0.0))
+            try:
+                numbers = twister.random_sample(int(count))
+            except (MemoryError, ValueError):
+                raise OutOfMemoryError(f"there is no memory for {int(count):,} random numbers.") from None
+            state = twister.get_state(legacy=False)["state"]
+            resources[self.resource] = np.append(state["key"], state["pos"]).astype(UINT32)
+        return (numbers,)
