@@ -16,6 +16,7 @@ CASES = [
     Case("matrix", "BatchNormalization", [normal(5, 6), *parameters(6, count=4)], opset=9),
     Case("each_element", "BatchNormalization", [IMAGES, *parameters(6, 3, 4, count=4)], {"spatial": 0}, opset=7),
     Case("training", "BatchNormalization", [IMAGES, *parameters(6, count=4)], {"training_mode": 1}, outputs=3),
+    Case("old_training", "BatchNormalization", [IMAGES, *parameters(6, count=4)], opset=9, outputs=5),
     Case("images", "InstanceNormalization", [IMAGES, *parameters(6)]),
     Case("by_channel", "GroupNormalization", [IMAGES, *parameters(6)], {"num_groups": 3}),
     Case("statistics", "LayerNormalization", [IMAGES, *parameters(3, 4)], {"axis": -2}, outputs=3),
@@ -28,19 +29,17 @@ CASES = [
 ]
 
 
-def old_training(name, opset, shape, **attributes):
+def training_of_each_element():
     """The batch has means 2 and 4, and variances 1 and 16."""
-    x, *others = (np.float32(each) for each in ([[1, 0], [3, 8]], [1, 2], [0, 5], [4, 4], [3, 0]))
-    inputs = [x.reshape(2, *shape), *(each.reshape(shape) for each in others)]
-    case = Case(name, "BatchNormalization", inputs, {"epsilon": 0.0, "momentum": 0.5, **attributes}, opset, outputs=5)
-    statistics = np.float32([[3, 4], [2, 8], [2, 4], [1, 16]]).reshape(4, *shape)
-    return case, np.float32([[-1, 3], [1, 7]]).reshape(2, *shape), *statistics
+    inputs = [np.float32([[[1, 0]], [[3, 8]]]), *np.float32([[[1, 2]], [[0, 5]], [[4, 4]], [[3, 0]]])]
+    attributes = {"epsilon": 0.0, "momentum": 0.5, "spatial": 0}
+    case = Case("training_of_each_element", "BatchNormalization", inputs, attributes, opset=7, outputs=5)
+    return case, np.float32([[[-1, 3]], [[1, 7]]]), *np.float32([[[3, 4]], [[2, 8]], [[2, 4]], [[1, 0.25]]])
 
 
 # ONNX Runtime lacks these or departs from the specification, which gives the results.
 SPECIFIED = [
-    old_training("old_training", 9, (2,)),
-    old_training("old_training_of_each_element", 7, (1, 2), spatial=0),
+    training_of_each_element(),
     (
         Case(
             "by_group",

@@ -55,7 +55,9 @@ def batch_normalization_without_mode(
         flat, *parameters, epsilon=epsilon, momentum=momentum, training_mode=is_training
     )
     if is_training:
-        statistics += [ops.cast(each, x.dtype) for each in nn.moments(flat, axes=[0, *range(2, flat.rank)])]
+        batch_mean, batch_variance = nn.moments(flat, axes=[0, *range(2, flat.rank)])
+        # What is saved for the gradient is not the variance but the inverse deviation, as in ONNX Runtime and cuDNN.
+        statistics += [ops.cast(each, x.dtype) for each in (batch_mean, 1 / ops.sqrt(batch_variance + epsilon))]
     return [ops.reshape(result, x.shape), *(ops.reshape(each, mean.shape) for each in statistics)]
 
 
