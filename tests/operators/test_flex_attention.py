@@ -22,7 +22,9 @@ def expected(scale=5**-0.5, score_mod=lambda scores: scores, prob_mod=lambda wei
     return prob_mod(weights / weights.sum(-1, keepdims=True)) @ V.repeat(2, 1)
 
 
-ADD_BIAS = modifier(helper.make_node("Add", ["a", "bias"], ["b"]), bias=BIAS)
+ADD_BIAS = modifier(
+    helper.make_node("CastLike", ["bias", "a"], ["c"]), helper.make_node("Add", ["a", "c"], ["b"]), bias=BIAS
+)
 SQUARE = modifier(helper.make_node("Mul", ["a", "a"], ["b"]))
 # Which axes a bare Squeeze removes depends on sizes, so with open ones the whole node waits for a run.
 SQUEEZE = modifier(helper.make_node("Squeeze", ["a"], ["b"]))
