@@ -5,7 +5,7 @@ from onnx import TensorProto
 from oracle import Case, ints, normal
 from single_node import run_case, table_tests
 
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 
 LARGE = np.float32([-np.inf, -1e6, 0.3, 460, 1e6, np.inf])
 NIBBLES = np.array([-8, -1, 7], int4)
@@ -33,7 +33,6 @@ SPECIFIED = [
 
 ERRORS = [
     (Case("nibbles", "BitCast", [NIBBLES], {"to": TensorProto.INT8}, opset=26), InvalidModelError, "one width"),
-    (Case("string", "Cast", [LARGE], {"to": TensorProto.STRING}), UnsupportedError, "float32 to string"),
     (Case("width", "BitCast", [LARGE], {"to": TensorProto.INT64}, opset=26), InvalidModelError, "one width"),
 ]
 

@@ -7,7 +7,7 @@ import math
 from onnx import TensorProto
 
 from opweave import ops
-from opweave.errors import InvalidModelError, UnsupportedError, quoted
+from opweave.errors import InvalidModelError, quoted
 from opweave.frontends.onnx.signatures import one_of, onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
 from opweave.ir.dtypes import (
@@ -23,7 +23,7 @@ from opweave.ir.dtypes import (
     extremes,
 )
 from opweave.ir.graph import Value
-from opweave.ops import quantization
+from opweave.ops import quantization, strings
 
 POWERS_OF_TWO = onnx_dtype(TensorProto.FLOAT8E8M0)
 SUB_BYTE = SUB_BYTE_INTEGERS | {dtype for dtype in TINY_FLOATS if not dtype.name.startswith("float8")}
@@ -45,8 +45,10 @@ def _convert(x: Value, dtype: DType, saturate: int, round_mode: str = "up") -> V
     one_of("round_mode", round_mode, ("up", "down", "nearest"))
     if x.dtype == dtype:
         return x
-    if STRING in (x.dtype, dtype):
-        raise UnsupportedError(f"casting {dtype_name(x.dtype)} to {dtype_name(dtype)} is not supported.")
+    if dtype == STRING:  # ONNX Runtime writes 8 digits, of float64 too.
+        return strings.format_numbers(x, "%.8g", nan="NaN", infinity="INF")
+    if x.dtype == STRING:
+        return _convert(strings.parse_numbers(x, dtype), dtype, saturate, round_mode)
     if dtype == POWERS_OF_TWO:
         return ops.bitcast(quantization.biased_exponent(x, round_mode, saturating=bool(saturate)), dtype)
     # Floats of fewer than 8 bits have no infinity or NaN to overflow to.
