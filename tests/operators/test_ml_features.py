@@ -4,7 +4,7 @@ import numpy as np
 from oracle import Case, Stored, ints, normal
 from single_node import table_tests
 
-from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError
+from opweave.errors import InvalidModelError, OpweaveError
 
 ml = partial(Case, domain="ai.onnx.ml")
 
@@ -29,6 +29,10 @@ CASES = [
     classifier("softmax", X, 3, [5, 1, 3], post_transform="SOFTMAX"),
     classifier("logistic", WHOLE, 2, [5, 1], post_transform="LOGISTIC"),
     classifier("single_score", X, 1, [5, 1]),
+    classifier("single_logistic", X, 1, [5, 1], post_transform="LOGISTIC"),
+    classifier("single_softmax", X, 1, [5, 1], post_transform="SOFTMAX"),
+    ml("cut_and_filled", "FeatureVectorizer", [X, normal(5, 1, 2)], {"inputdimensions": [2, 3]}),
+    ml("vectors", "FeatureVectorizer", [ints(1, 2), ints(3)], {"inputdimensions": [2, 1]}),
     classifier("no_rows", X[:0], 3, [5, 1, 3]),
     ml("each", "Scaler", [X.astype(np.float64)], {"offset": [1.0, 2.0, 3.0], "scale": [0.5, -1.0, 2.0]}),
     ml("shared", "Scaler", [WHOLE], {"offset": [0.5], "scale": [3.0]}),
@@ -44,12 +48,23 @@ CASES = [
 ]
 
 
+def without_intercepts(name, coefficients, labels):
+    attributes = {"coefficients": coefficients, "classlabels_ints": labels}
+    return ml(name, "LinearClassifier", [np.float32([[2], [-1]])], attributes, outputs=2)
+
+
+SPECIFIED = [
+    (without_intercepts("two_scores", [1.0, 3.0], [5, 1]), ints(1, 5), np.float32([[2, 6], [-1, -3]])),
+    (without_intercepts("one_score", [1.0], [5, 1]), ints(1, 5), np.float32([[-1, 2], [2, -1]])),
+    (without_intercepts("one_class", [1.0], [5]), ints(5, 5), np.float32([[2], [-1]])),
+]
+
 ERRORS = [
     (ml("features", "LinearRegressor", [normal(2, 4)], linear(1)), InvalidModelError, r"must be \[2, 3\]"),
-    (classifier("single", X, 1, [0, 1], post_transform="LOGISTIC"), UnsupportedError, "single score"),
+    (ml("count", "FeatureVectorizer", [X, X], {"inputdimensions": [3]}), InvalidModelError, "each of the 2 inputs"),
     (ml("length", "Scaler", [X], {"offset": [1.0, 2.0]}), InvalidModelError, "offset has 2"),
     (ml("negative", "ArrayFeatureExtractor", [X, ints(-1)]), OpweaveError, "an index is -1"),
 ]
 
 
-TestTables = table_tests(cases=CASES, errors=ERRORS)
+TestTables = table_tests(cases=CASES, specified=SPECIFIED, errors=ERRORS)

@@ -5,7 +5,7 @@ from oracle import Case, assert_close, assert_matches_onnxruntime, declare, ints
 from single_node import table_tests
 
 import opweave
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 
 ML = "ai.onnx.ml"
 # Whole numbers meet the thresholds exactly.
@@ -45,6 +45,7 @@ def classifier(name, labels, columns, x=X, positive=False, **attributes):
 
 TRACKS = {"nodes_missing_value_tracks_true": [1, 0, 0, 0, 0, 1, 0, 0, 0]}
 SPARSE = {"target_treeids": [0, 0, 1], "target_nodeids": [1, 3, 1], "target_weights": [1.0, -2.0, 3.0]}
+REROOTED = {"nodes_truenodeids": [3, 0, 1, 0, 0, 2, 0, 0, 0], "nodes_falsenodeids": [4, 0, 2, 0, 0, 1, 0, 0, 0]}
 CASES = [
     regressor("orders", HOLES, modes=("LT", "GTE", "GT")),
     regressor("equalities", HOLES, modes=("NEQ", "EQ", "LEQ")),
@@ -58,6 +59,13 @@ CASES = [
     regressor("no_rows", X[:0]),
     regressor("bare_leaves", targets=1, aggregate_function="MIN", **SPARSE, target_ids=[0, 0, 0]),
     regressor("sparse", aggregate_function="MAX", base_values=[1.0, 2.0], **SPARSE, target_ids=[0, 1, 0]),
+    regressor("several_weights", targets=1, target_nodeids=[1, 1, 4, 1, 2, 0]),
+    regressor("inner_node_first", nodes_nodeids=[2, 1, 0, 3, 4, 0, 1, 2, 0], **REROOTED),
+    classifier("two_bases", [3, 7], (0,), base_values=[0.1, 0.2], post_transform="LOGISTIC"),
+    classifier("second_class", [3, 7], (1,), post_transform="SOFTMAX"),
+    classifier("second_class_positive", [3, 7], (1,), positive=True, base_values=[0.1]),
+    classifier("second_class_two_bases", [3, 7], (1,), base_values=[0.1, 0.2]),
+    classifier("both_classes_two_bases", [0, 1], (0, 1), base_values=[0.1, 0.2]),
     classifier("softmax", [4, 2, 9], range(3), post_transform="SOFTMAX", base_values=[0.5, 0.0, -0.5]),
     classifier("softmax_zero", [4, 2, 9], (0, 2), post_transform="SOFTMAX_ZERO"),
     classifier("no_vote", [4, 2, 9], (1,), class_weights=[-1.0] * 6),
@@ -88,6 +96,27 @@ def test_the_greater_of_two_scores_wins(provider):
     assert_close(labels, ints(3, 7)[expected.argmax(1)])
 
 
+@pytest.mark.parametrize("count", [10, 30, 100])
+def test_a_tied_forest_rounds_as_onnxruntime_does(count, provider):
+    """Tree i votes for the second class where feature i is 1, as half of each row is."""
+    x = np.random.default_rng(0).permuted(np.tile(np.float32([0, 1]), (20, count // 2)), axis=1)
+    stump = {"nodeids": [0, 1, 2], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0], "values": [0.5] * 3}
+    stump["modes"] = ["BRANCH_LEQ", "LEAF", "LEAF"]
+    attributes = {f"nodes_{name}": each * count for name, each in stump.items()}
+    attributes |= dict.fromkeys(("nodes_treeids", "nodes_featureids"), np.arange(count).repeat(3).tolist())
+    votes = {"treeids": list(range(count)), "nodeids": [2] * count, "ids": [0] * count, "weights": [1 / count] * count}
+    attributes |= {f"class_{name}": each for name, each in votes.items()}
+    classifier("tied", [3, 7], (0,), x, **attributes).check(provider)
+
+
+def test_the_only_class_wins(provider):
+    model, feeds = classifier("one_class", [3], (0,), base_values=[0.5]).build(is_open=True)
+    with opweave.load(model, providers=[provider], strict=True) as loaded:
+        labels, scores = loaded.run(feeds).values()
+    assert_close(scores, run_onnxruntime(model, feeds)[1])
+    assert_close(labels, np.full(len(X), 3))
+
+
 def test_double_tables(provider):
     attributes = forest("target", range(2))
     for name in ("nodes_values", "target_weights"):
@@ -103,10 +132,10 @@ ERRORS = [
     (regressor("cycle", nodes_truenodeids=[1, 0, 0, 0, 0, 2, 0, 0, 0]), InvalidModelError, "cycle"),
     (regressor("feature", X[:, :2]), InvalidModelError, "feature 2, but the input has 2"),
     (regressor("vector", X[0]), InvalidModelError, "row axis"),
-    (regressor("twice", targets=1, target_nodeids=[1, 1, 4, 1, 2, 0]), UnsupportedError, "several weights"),
+    (regressor("own_child", nodes_truenodeids=[1, 0, 2, 0, 0, 2, 0, 0, 0]), InvalidModelError, "cycle"),
     (regressor("lengths", nodes_values=[1.0]), InvalidModelError, "nodes_values has 1"),
     (regressor("target", n_targets=1), InvalidModelError, "target_ids has 1"),
-    (classifier("base", [0, 1], (0,), base_values=[1.0, 2.0]), UnsupportedError, "2 base values"),
+    (classifier("base", [0, 1], (0,), base_values=[1.0] * 3), InvalidModelError, "base_values has 3"),
 ]
 
 

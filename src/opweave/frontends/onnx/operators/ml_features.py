@@ -6,7 +6,16 @@ import math
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
-from opweave.frontends.onnx.operators.ml_conventions import ML, as_rows, check_features, class_labels, transformed
+from opweave.frontends.onnx.operators.ml_conventions import (
+    ML,
+    as_matrix,
+    as_rows,
+    check_features,
+    class_labels,
+    float_rows,
+    transformed,
+    two_scores,
+)
 from opweave.frontends.onnx.signatures import Floats, Ints, Strings, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, FLOATS, INT64
@@ -17,18 +26,15 @@ NORMS = {"MAX": ops.reduce_max, "L1": ops.reduce_l1, "L2": ops.reduce_l2}
 
 
 def _linear(x: Value, coefficients: Floats, intercepts: Floats, count: int) -> Value:
-    if count < 1 or not coefficients or len(coefficients) % count:
-        raise InvalidModelError(
-            f"it has {len(coefficients)} coefficients for {count} scores, "
-            "but it needs at least one score, and the same number of coefficients for each."
-        )
+    weights = as_matrix(x, coefficients, count, "coefficients")
     if len(intercepts) not in (0, count):
         raise InvalidModelError(f"it has {len(intercepts)} intercepts, but it must have {count} or none.")
-    rows, features = as_rows(x), len(coefficients) // count
-    rows = ops.require_shape(rows, (rows.shape[0], features), "the input")
-    weights = ops.reshape(x.graph.constant(coefficients, FLOAT32), (count, features))
-    scores = ops.matmul(ops.cast(rows, FLOAT32), ops.matrix_transpose(weights))
+    scores = ops.matmul(float_rows(x, weights.shape[1]), ops.matrix_transpose(weights))
     return scores + x.graph.constant(intercepts, FLOAT32) if intercepts else scores
+
+
+def _has_features(x: Value, count: int) -> bool:
+    return bool(ops.decide(x.graph, dims.equal(as_rows(x).shape[1], count)))
 
 
 @onnx_op("LinearRegressor", since=1, domain=ML)
@@ -51,14 +57,11 @@ def linear_classifier(
 ) -> list[Value]:
     labels = class_labels(x.graph, classlabels_ints, classlabels_strings)
     count = len(classlabels_ints or classlabels_strings)
-    if count == 1 or not intercepts:
-        raise UnsupportedError("only a classifier with intercepts and two or more labels is supported.")
-    if count == 2 and len(intercepts) == 1:
-        if post_transform != "NONE":
-            raise UnsupportedError("a post_transform is not supported for two classes with a single score.")
+    # Without intercepts, only the number of features tells whether two classes share one score.
+    if count == 2 and (len(intercepts) == 1 if intercepts else _has_features(x, len(coefficients))):
         score = _linear(x, coefficients, intercepts, 1)
         winner = ops.cast(ops.squeeze(score, [1]) > 0, INT64)
-        return [ops.gather(labels, [winner]), ops.concat([1 - score, score], 1)]
+        return [ops.gather(labels, [winner]), two_scores(score, post_transform, is_probability=True)]
     scores = _linear(x, coefficients, intercepts, count)
     return [ops.gather(labels, [ops.arg_max(scores, 1)]), transformed(scores, post_transform)]
 
@@ -114,6 +117,22 @@ def imputer(
     wide = x if x.dtype in FLOATS else ops.cast(x, INT64)
     is_missing = ops.is_nan(wide) if math.isnan(replaced) else ops.equal(wide, replaced)
     return ops.cast(ops.where(is_missing, _per_feature(wide, imputed, name), wide), x.dtype)
+
+
+@onnx_op("FeatureVectorizer", since=1, domain=ML)
+def feature_vectorizer(first: Value, *others: Value, inputdimensions: Ints) -> Value:
+    if len(inputdimensions) != 1 + len(others) or min(inputdimensions) < 0 or None in others:
+        raise InvalidModelError(
+            f"inputdimensions is {list(inputdimensions)}, but it needs a size of at least 0 "
+            f"for each of the {1 + len(others)} inputs, and none of those may be left out."
+        )
+    parts = []
+    for x, width in zip((first, *others), inputdimensions):
+        rows = as_rows(ops.reshape(x, (x.shape[0], dims.product(x.shape[1:]))) if x.rank > 2 else x)
+        # A row of another length is cut, or filled with zeros.
+        rows = ops.pad(ops.cast(rows, FLOAT32), (0, 0), (0, width - rows.shape[1]))
+        parts.append(ops.require_shape(rows, (rows.shape[0], width), "an input"))
+    return ops.concat(parts, 1)
 
 
 @onnx_op("ArrayFeatureExtractor", since=1, domain=ML)

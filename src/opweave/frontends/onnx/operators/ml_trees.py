@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
-from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
 from opweave import ops
-from opweave.errors import InvalidModelError, UnsupportedError
-from opweave.frontends.onnx.operators.ml_conventions import ML, check_features, class_labels, transformed
+from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.operators.ml_conventions import ML, check_features, class_labels, transformed, two_scores
 from opweave.frontends.onnx.signatures import Floats, Ints, Strings, one_of, onnx_op
 from opweave.ir import dims
-from opweave.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
+from opweave.ir.dtypes import FLOAT32, FLOAT64, INT64, Array
 from opweave.ir.graph import Value
 from opweave.ops import trees
 
@@ -47,10 +46,35 @@ def _numbers(name: str, listed: Floats, tensor: Array | None) -> Array:
     return tensor.reshape(-1)
 
 
-def _check_lengths(prefix: str, **lists: Sized) -> None:
+def check_lengths(prefix: str, **lists: Sized) -> None:
     if len({len(each) for each in lists.values()}) != 1 or not any(map(len, lists.values())):
         found = ", ".join(f"{prefix}_{name} has {len(each)}" for name, each in lists.items())
         raise InvalidModelError(f"of entries, {found}, but all must have the same number, and at least 1.")
+
+
+def successors_by_mode(modes: Sequence[str], thresholds: Array, missing_is_true: Ints, branches: Array) -> Array:
+    """The successors of `trees.Nodes`, from each node's true and false branch."""
+    is_true = np.array([MODES[mode] for mode in modes])
+    # The walk takes every number to be greater than a NaN threshold.
+    is_true[:, trees.GREATER] = np.where(np.isnan(thresholds), is_true[:, trees.MISSING], is_true[:, trees.GREATER])
+    is_true[:, trees.MISSING] |= np.array(missing_is_true, bool)
+    if (looping := (branches == np.arange(len(modes))[:, None]).any(1) & (np.array(modes) != "LEAF")).any():
+        raise InvalidModelError(f"the node at {looping.argmax()} is a cycle, but every path must end at a leaf.")
+    return np.where(is_true, branches[:, :1], branches[:, 1:])
+
+
+def reach_leaves(x: Value, nodes: trees.Nodes, roots: Sequence[int]) -> Value:
+    check_features(x)
+    if x.rank != 2:
+        raise InvalidModelError(f"the input is {x.type}, but it needs a row axis and a feature axis.")
+    first, last = nodes.features.min(), int(nodes.features.max())
+    if first < 0:
+        raise InvalidModelError(f"a node reads feature {first}, but features are counted from 0.")
+    if not nodes.is_leaf.all():
+        message = f"a node reads feature {last}, but the input has {{}} features, counted from 0."
+        x.graph.require(dims.less(last, x.shape[1]), message, x.shape[1])
+    dtype = FLOAT64 if FLOAT64 in (x.dtype, nodes.thresholds.dtype) else FLOAT32
+    return trees.find_leaves(ops.cast(x, dtype), nodes, roots)
 
 
 class _Nodes:
@@ -68,7 +92,7 @@ class _Nodes:
         missing_is_true: Ints,
     ) -> None:
         missing_is_true = missing_is_true or (0,) * len(node_ids)
-        _check_lengths(
+        check_lengths(
             "nodes",
             treeids=tree_ids,
             nodeids=node_ids,
@@ -90,60 +114,19 @@ class _Nodes:
             for at, tree in enumerate(tree_ids)
             if modes[at] != "LEAF"
         }
-        self.depth = self._depth(children)
-        self.roots = self._roots(children)
-        self.thresholds = thresholds
-        self.features = [feature if at in children else 0 for at, feature in enumerate(features)]
-        if min(self.features) < 0:
-            raise InvalidModelError(f"a node reads feature {min(self.features)}, but features are counted from 0.")
-        is_true = np.array([MODES[mode] for mode in modes])
-        # The walk takes every number to be greater than a NaN threshold.
-        is_true[:, trees.GREATER] = np.where(np.isnan(thresholds), is_true[:, trees.MISSING], is_true[:, trees.GREATER])
-        is_true[:, trees.MISSING] |= np.array(missing_is_true, bool)
-        pairs = np.array([children.get(at, (at, at)) for at in range(len(modes))])
-        self.successors = np.where(is_true, pairs[:, :1], pairs[:, 1:])
+        # As in ONNX Runtime, a tree starts at the first of its nodes to be listed.
+        self.roots = np.sort(np.unique(tree_ids, return_index=True)[1]).tolist()
+        branches = np.array([children.get(at, (at, at)) for at in range(len(modes))])
+        self.tables = trees.Nodes(
+            np.array([feature if at in children else 0 for at, feature in enumerate(features)]),
+            thresholds,
+            successors_by_mode(modes, thresholds, missing_is_true, branches),
+        )
 
     def place(self, tree: int, node: int, user: str) -> int:
         if (tree, node) not in self.places:
             raise InvalidModelError(f"{user} names node {node} of tree {tree}, but it must name a node that exists.")
         return self.places[tree, node]
-
-    def _depth(self, children: dict[int, tuple[int, int]]) -> int:
-        heights: dict[int, int] = {}
-        try:
-            for at in TopologicalSorter(children).static_order():
-                heights[at] = max((heights[child] + 1 for child in children.get(at, ())), default=0)
-        except CycleError as error:
-            tree, node = list(self.places)[error.args[1][0]]
-            message = f"tree {tree} has a cycle through node {node}, but every path must end at a leaf."
-            raise InvalidModelError(message) from None
-        return max(heights.values(), default=0)
-
-    def _roots(self, children: dict[int, tuple[int, int]]) -> list[int]:
-        below = {child for pair in children.values() for child in pair}
-        roots: dict[int, int] = {}
-        for (tree, node), at in self.places.items():
-            if roots.setdefault(tree, at) == at and at in below:
-                raise UnsupportedError(f"tree {tree} starts with its inner node {node}, but the root must come first.")
-        return list(roots.values())
-
-    def leaves(self, x: Value) -> Value:
-        check_features(x)
-        if x.rank != 2:
-            raise InvalidModelError(f"the input is {x.type}, but it needs a row axis and a feature axis.")
-        graph, last = x.graph, max(self.features)
-        if self.depth:
-            message = f"a node reads feature {last}, but the input has {{}} features, counted from 0."
-            graph.require(dims.less(last, x.shape[1]), message, x.shape[1])
-        dtype = FLOAT64 if FLOAT64 in (x.dtype, self.thresholds.dtype) else FLOAT32
-        forest = trees.Forest(
-            graph.constant(self.roots, INT32),
-            graph.constant(self.features, INT32),
-            graph.constant(self.thresholds, dtype),
-            graph.constant(self.successors, INT32),
-            self.depth,
-        )
-        return trees.find_leaves(ops.cast(x, dtype), forest)
 
 
 @dataclass(frozen=True)
@@ -156,10 +139,10 @@ class _Votes:
     columns: Ints
     weights: Array
 
-    def tally(self, x: Value, nodes: _Nodes, count: int, aggregate: str) -> tuple[Value, Value]:
+    def tally(self, x: Value, nodes: _Nodes, count: int, aggregate: str, *, is_one_target: bool) -> tuple[Value, Value]:
         """The scores, [rows, count], and which of them had a vote."""
         prefix, graph = self.prefix, x.graph
-        _check_lengths(prefix, treeids=self.tree_ids, nodeids=self.node_ids, ids=self.columns, weights=self.weights)
+        check_lengths(prefix, treeids=self.tree_ids, nodeids=self.node_ids, ids=self.columns, weights=self.weights)
         for column in (min(self.columns), max(self.columns)):
             if not 0 <= column < count:
                 raise InvalidModelError(f"{prefix}_ids has {column}, but each must be from 0 to {count - 1}.")
@@ -167,16 +150,20 @@ class _Votes:
         places = np.array([nodes.place(*key, f"{prefix}_nodeids") for key in zip(self.tree_ids, self.node_ids)])
         dtype = FLOAT64 if FLOAT64 in (x.dtype, self.weights.dtype) else FLOAT32
         table = np.full((len(nodes.places), count), neutral, dtype)
-        combine.at(table, (places, np.array(self.columns)), self.weights)
+        # Where there is one score, ONNX Runtime reads only the first weight of a leaf.
+        used = np.unique(places, return_index=True)[1] if is_one_target else slice(None)
+        combine.at(table, (places[used], np.array(self.columns)[used]), self.weights[used])
         has_vote = np.zeros(table.shape, np.uint8)
         has_vote[places, self.columns] = 1
         if count == 1:  # ONNX Runtime then gives each leaf exactly one weight, which by default is 0.
-            if has_vote.sum() < len(places):
-                raise UnsupportedError("a leaf has several weights for the only score, but only one is supported.")
             table[has_vote == 0] = 0
             has_vote[:] = 1
-        leaves = nodes.leaves(x)
-        scores = reduce(ops.gather(graph.constant(table), [leaves]), [1])
+        leaves = reach_leaves(x, nodes.tables, nodes.roots)
+        if prefix == "class" and (self.weights >= 0).all():
+            # A random forest's votes often tie, and then rounding picks the label. This rounds as ONNX Runtime does.
+            scores = trees.add_in_order(graph.constant(table), leaves)
+        else:
+            scores = reduce(ops.gather(graph.constant(table), [leaves]), [1])
         voted = ops.reduce_max(ops.gather(graph.constant(has_vote), [leaves]), [1]) > 0
         return scores, voted
 
@@ -227,22 +214,21 @@ def tree_ensemble_regressor(
     )
     weights = _numbers("target_weights", target_weights, target_weights_as_tensor)
     votes = _Votes("target", target_treeids, target_nodeids, target_ids, weights)
-    scores, voted = votes.tally(x, nodes, n_targets, aggregate_function)
+    scores, voted = votes.tally(x, nodes, n_targets, aggregate_function, is_one_target=n_targets == 1)
     scores = _plus_base(scores, _numbers("base_values", base_values, base_values_as_tensor))
     # ONNX Runtime leaves a target without a vote at 0, whatever its base value.
     return transformed(ops.where(voted, scores, 0), post_transform)
 
 
-def _from_single_score(score: Value, is_probability: bool, post_transform: str) -> tuple[Value, Value]:
-    """The winner and the two scores, from a column that speaks for the second class."""
-    if post_transform == "PROBIT":
-        raise UnsupportedError("PROBIT is not supported for two classes with a single score.")
-    winner = ops.cast(ops.squeeze(score, [1]) > (0.5 if is_probability else 0), INT64)
-    if post_transform == "LOGISTIC":
-        return winner, transformed(ops.concat([-score, score], 1), post_transform)
-    # ONNX Runtime applies no softmax here.
-    score = transformed(score, post_transform)
-    return winner, ops.concat([1 - score if is_probability else -score, score], 1)
+def _two_with_base(scores: Value, voted: Value, base: Array) -> Value:
+    """The specification leaves base values for two classes open, so this follows ONNX Runtime."""
+    first, second = ops.split(scores, 1, (1, 1))
+    if base.size == 2:
+        second = first + base[1]
+        first = ops.where(ops.narrow(voted, 1, 1, 1), -second, first + base[0])
+    else:
+        first = _plus_base(first, base)
+    return ops.where(voted, ops.concat([first, second], 1), 0)
 
 
 @onnx_op("TreeEnsembleClassifier", since=1, through=4, domain=ML)
@@ -273,8 +259,6 @@ def tree_ensemble_classifier(
 ) -> list[Value]:
     labels = class_labels(x.graph, classlabels_int64s, classlabels_strings)
     count = len(classlabels_int64s or classlabels_strings)
-    if count == 1:
-        raise UnsupportedError("it has one class, but only two or more are supported.")
     nodes = _Nodes(
         nodes_treeids,
         nodes_nodeids,
@@ -288,18 +272,16 @@ def tree_ensemble_classifier(
     weights = _numbers("class_weights", class_weights, class_weights_as_tensor)
     votes = _Votes("class", class_treeids, class_nodeids, class_ids, weights)
     base = _numbers("base_values", base_values, base_values_as_tensor)
-    is_single = count == 2 and set(class_ids) == {0}
-    if count == 2 and (set(class_ids) == {1} or base.size > is_single):
-        raise UnsupportedError(
-            f"it has two classes, weights for {sorted(set(class_ids))} and {base.size} base values, but only weights "
-            "for class 0 with at most one base value, or for both classes with none, are supported."
-        )
-    scores, voted = votes.tally(x, nodes, 1 if is_single else count, "SUM")
-    scores = _plus_base(scores, base)
+    is_single = count == 2 and set(class_ids) == {0} and base.size < 2
+    scores, voted = votes.tally(x, nodes, 1 if is_single else count, "SUM", is_one_target=count == 1)
+    scores = _two_with_base(scores, voted, base) if count == 2 and not is_single else _plus_base(scores, base)
+    is_probability = bool((weights >= 0).all())
+    if count == 2 and len(set(class_ids)) == 1:  # Whichever column has the weights, it speaks for the second class.
+        winner = ops.cast(ops.take(scores, x.graph.constant(class_ids[0]), 1) > (0.5 if is_probability else 0), INT64)
+    else:
+        # A class that has neither a vote nor a base value cannot win. Of one class, or of two with weights, ONNX
+        # Runtime answers with the sign of the last score, as a 0 or 1 that is no label, and that is not followed.
+        winner = ops.arg_max(scores if base.size else ops.where(voted, scores, -math.inf), 1)
     if is_single:
-        winner, scores = _from_single_score(scores, bool((weights >= 0).all()), post_transform)
-        return [ops.gather(labels, [winner]), scores]
-    # A class that has neither a vote nor a base value cannot win. Of two scored classes ONNX Runtime answers
-    # with the sign of the second score, as a 0 or 1 that is no label, and that is not followed.
-    winner = ops.arg_max(scores if base.size else ops.where(voted, scores, -math.inf), 1)
+        return [ops.gather(labels, [winner]), two_scores(scores, post_transform, is_probability=is_probability)]
     return [ops.gather(labels, [winner]), transformed(scores, post_transform)]
