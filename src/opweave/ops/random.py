@@ -64,15 +64,16 @@ def _interleaved(columns: Sequence[Value]) -> Value:
     return ops.reshape(ops.stack(columns, 1), (columns[0].size * len(columns),))
 
 
-def philox(key: Value, counter: Sequence[Value]) -> list[Value]:
-    """Four words for each element of the counter's four. `key` is uint32[2]."""
+def philox(key: Value, counters: Value) -> Value:
+    """uint32[n, 4] from a uint32[2] key and uint64[2, n] counters, whose low halves come first."""
     steps = [[step * at % 2**32 for step in _KEY_STEPS] for at in range(_ROUNDS)]
-    keys = _columns(ops.reshape(key + key.graph.constant(steps, UINT32), (2 * _ROUNDS,)), 2 * _ROUNDS)
-    a, b, c, d = counter
-    for first_key, second_key in zip(keys[::2], keys[1::2]):
-        (low_a, high_a), (low_c, high_c) = (_halves(ops.cast(x, UINT64) * m) for x, m in zip((a, c), _MULTIPLIERS))
-        a, b, c, d = high_c ^ b ^ first_key, low_c, high_a ^ d ^ second_key, low_a
-    return [a, b, c, d]
+    keys = key + key.graph.constant(steps, UINT32)
+    multipliers = ops.unsqueeze(key.graph.constant(_MULTIPLIERS, UINT64), [1])
+    even, odd = _halves(counters)  # Words 0 and 2, and words 1 and 3. Taken in pairs, a round is one kernel.
+    for round_key in ops.split(keys, 0, [1] * _ROUNDS):
+        low, high = _halves(ops.flip(ops.cast(even, UINT64) * multipliers, 0))
+        even, odd = high ^ odd ^ ops.transpose(round_key, [1, 0]), low
+    return ops.reshape(ops.stack([ops.transpose(pair, [1, 0]) for pair in (even, odd)], 2), (counters.shape[1], 4))
 
 
 def words(stream: Stream, count: Dim) -> Value:
@@ -81,7 +82,8 @@ def words(stream: Stream, count: Dim) -> Value:
     start = _joined(*first[:2])
     low = start + ops.cast(ops.iota(stream.key.graph, dims.ceil_div(count, 4)), UINT64)
     high = _joined(*first[2:]) + ops.cast(low < start, UINT64)
-    return ops.narrow(_interleaved(philox(stream.key, [*_halves(low), *_halves(high)])), 0, 0, count)
+    blocks = philox(stream.key, ops.stack([low, high]))
+    return ops.narrow(ops.reshape(blocks, (blocks.size,)), 0, 0, count)
 
 
 def fractions(stream: Stream, shape: Shape, dtype: DType) -> Value:
