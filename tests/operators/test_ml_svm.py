@@ -41,6 +41,9 @@ CASES = [
     regressor("no_vectors", X[0], n_supports=0, coefficients=numbers(3), post_transform="PROBIT"),
     classifier("votes", [2, 1, 3, 2]),
     classifier("softmax", [2, 0, 3], X.astype(np.float64), post_transform="SOFTMAX", kernel_type="POLY"),
+    classifier(
+        "terms_cancel", [3, 1], coefficients=[2.0**20, 0.3, -(2.0**20), 0.1], support_vectors=numbers(6) + numbers(6)
+    ),
     classifier("two", [2, 3]),
     classifier("two_logistic", [2, 3], post_transform="LOGISTIC"),
     classifier("two_softmax", [2, 3], (3 * X).astype(np.int64), post_transform="SOFTMAX"),
