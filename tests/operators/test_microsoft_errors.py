@@ -17,19 +17,27 @@ ERRORS = [
     (fused("unknown", "FusedGemm", [MATRIX] * 2, {"activation": "Cube"}), UnsupportedError, "Cube"),
     (fused("parameters", "FusedGemm", [MATRIX] * 2, {"activation": "Elu"}), InvalidModelError, "needs 1"),
     (fused("heads", "MultiHeadAttention", [X] * 3, {"num_heads": 0}), InvalidModelError, "num_heads is 0"),
-    (fused("qk", "MultiHeadAttention", [X] * 3, HEADS, outputs=4), UnsupportedError, "qk output"),
-    (fused("rotary", "Attention", [X, normal(4, 12)], {**HEADS, "do_rotary": 1}), UnsupportedError, "do_rotary"),
-    (fused("both_ways", "GroupQueryAttention", GROUPED, {**GROUPS, "causal": 0}), UnsupportedError, "bidirectional"),
+    (fused("mask", "Attention", [X, normal(4, 12), None, np.int32([1, 1, 1])], HEADS), InvalidModelError, "1, 2 or 5"),
+    (
+        fused("full", "MultiHeadAttention", [X, X, X, None, None, None, *normal(2, 1, 2, 3, 2), np.int32([2])], HEADS),
+        OpweaveError,
+        "no 2 elements from 2 on",
+    ),
+    (
+        fused("sliding", "GroupQueryAttention", GROUPED, {**GROUPS, "sliding_window_cache": 1}),
+        UnsupportedError,
+        "sliding",
+    ),
     (fused("lost_past", "GroupQueryAttention", GROUPED, GROUPS), OpweaveError, "seqlens_k is out of range"),
     (
         fused(
             "wide",
             "RotaryEmbedding",
-            [X, ints(0), normal(5, 2), normal(5, 2)],
+            [X, ints(0), normal(5, 3), normal(5, 3)],
             {"num_heads": 1, "rotary_embedding_dim": 2},
         ),
-        UnsupportedError,
-        "cache wider",
+        InvalidModelError,
+        "must have 1 angles",
     ),
     (fused("negative", "RotaryEmbedding", [X, ints(-1), normal(5, 2), normal(5, 2)]), OpweaveError, "index"),
 ]

@@ -16,6 +16,15 @@ WORDS, POSITIONS, SEGMENTS = (Stored(normal(rows, 8)) for rows in (10, 5, 2))
 AFFINE = [Stored(GAMMA), Stored(BETA)]
 
 CASES = [
+    *(
+        fused(
+            name,
+            "FusedGemm",
+            [normal(3, 4), normal(4, 2)],
+            {"activation": name, "activation_alpha": 0.5, "activation_beta": 2.0},
+        )
+        for name in ("Celu", "ParametricSoftplus", "ScaledTanh")
+    ),
     fused("plain", "Gelu", [X]),
     fused("plain", "FastGelu", [X]),
     fused("bias", "FastGelu", [X, BIAS]),

@@ -21,6 +21,7 @@ BERT_EPSILON = 9.999999960041972e-13
 
 # The number of parameters, and the function that takes them.
 ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
+    "Celu": (1, nn.celu),
     "Clip": (2, ops.clip),
     "Elu": (1, nn.elu),
     "HardSigmoid": (2, nn.hard_sigmoid),
@@ -43,6 +44,11 @@ def required(x: Value | None, name: str) -> Value:
     if x is None:
         raise InvalidModelError(f"input {name} is required, but is missing.")
     return x
+
+
+def check_paired(first: Value | None, second: Value | None, names: str) -> None:
+    if (first is None) != (second is None):
+        raise InvalidModelError(f"only one of {names} is given, but each needs the other.")
 
 
 def check_floats(*operands: Value | None) -> None:
@@ -257,8 +263,7 @@ def embed_layer_normalization(
     check_rank(ids, "input_ids", 2)
     if mask_index_type not in (0, 1):
         raise InvalidModelError(f"mask_index_type is {mask_index_type}, but it must be 0 or 1.")
-    if (segment_ids is None) != (segments is None):
-        raise InvalidModelError("only one of segment_ids and segment_embedding is given, but each needs the other.")
+    check_paired(segment_ids, segments, "segment_ids and segment_embedding")
     total = ops.widen(rows_at(words, ids, "word_embedding"))
 
     def embedded(table: Value, indices: Value, name: str) -> Value:
