@@ -11,7 +11,6 @@ from opweave.feeds import check_shape, listed, unknown_name
 from opweave.frontends.source import SourceModel, TensorSpec, container_type
 from opweave.frontends.translation import Scope, translate
 from opweave.ir.dims import MAX_OPEN_DIM, Bindings, Symbol
-from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph
 from opweave.ir.types import TensorType, Type, UnknownType
 from opweave.providers.locks import COMPILING
@@ -51,7 +50,7 @@ def _compile_entry(
 ) -> Entry:
     """With `trust_names`, open dims of one name are taken to be equal. That gives better code, but files may lie."""
     source.files.check_unchanged()
-    operations = source.graph.needed_for(outputs)
+    operations = source.graph.needed_for([*outputs, *source.effects])
     read = {name for operation in operations for name in operation.reads()}.union(outputs)
     needed = tuple(spec for spec in inputs if spec.name in read)
     scope = Scope(Graph(), source.files, source.graph.constants)
@@ -70,8 +69,8 @@ def _compile_entry(
                 open_dims.append((at, axis, symbols[axis]))
         shape = tuple(size if isinstance(size, int) else symbols[axis].dim for axis, size in enumerate(spec.shape))
         scope.values[spec.name] = scope.graph.add_input(TensorType(spec.dtype, shape))
-    scope.graph.outputs = translate(scope, operations, outputs)
-    types = tuple(value.type for value in scope.graph.outputs)
+    scope.graph.outputs = translate(scope, operations, [*outputs, *source.effects])
+    types = tuple(value.type for value in scope.graph.outputs[: len(outputs)])
     return Entry(needed, tuple(open_dims), tuple(outputs), types, compile_graph(scope.graph, placement))
 
 
@@ -89,11 +88,10 @@ class Route(NamedTuple):
 
 
 class Entries:
-    """All that a model holds while it is open."""
+    """The plans of one signature."""
 
     def __init__(self, source: SourceModel, inputs: Sequence[TensorSpec], placement: Placement) -> None:
-        self.source, self.placement, self._inputs = source, placement, inputs
-        self.resources: dict[str, Array] = {}
+        self.source, self.placement, self.inputs = source, placement, inputs
         self.specs = {spec.name: spec for spec in (*inputs, *source.defaulted)}
         self.optional = {spec.name: None for spec in inputs if spec.containers[:1] == ("optional",)}
         self.declared = tuple(spec.name for spec in source.outputs)
@@ -143,7 +141,7 @@ class Entries:
 
     def _compile(self, outputs: tuple[str, ...], replaced: tuple[TensorSpec, ...], trust_names: bool) -> Entry | None:
         try:
-            inputs = (*self._inputs, *replaced)
+            inputs = (*self.inputs, *replaced)
             return _compile_entry(self.source, inputs, outputs, self.placement, trust_names=trust_names)
         except InvalidModelError:
             if not trust_names:

@@ -61,6 +61,14 @@ def pinned(file: str, specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence
     return tuple(by_name.values())
 
 
+def _as_text(item: str | bytes) -> str:
+    return item.decode() if isinstance(item, bytes) else str(item)
+
+
+def _as_bytes(item: str | bytes) -> bytes:
+    return bytes(item) if isinstance(item, bytes) else item.encode()
+
+
 def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
     """The feed as a contiguous array. Arrays must have the declared dtype; Python's own numbers are converted."""
     if (
@@ -79,9 +87,9 @@ def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
         if not all(isinstance(item, str | bytes) for item in array.flat):
             raise InvalidInputError(f"{where} is of type {type(fed).__name__}, and holds neither numbers nor strings.")
         try:
-            texts = [item.decode() if isinstance(item, bytes) else str(item) for item in array.flat]
-        except UnicodeDecodeError as error:
-            raise InvalidInputError(f"{where} holds bytes that are not UTF-8: {error}") from None
+            texts = list(map(_as_bytes if spec.holds_bytes else _as_text, array.flat))
+        except UnicodeError as error:
+            raise InvalidInputError(f"{where} holds text that is not UTF-8: {error}") from None
         array = np.array(texts, STRING).reshape(array.shape)
     dtype = array.dtype.newbyteorder("=") if array.dtype.byteorder == ">" else array.dtype
     if spec.dtype is not None and dtype != spec.dtype and type(fed) in (list, tuple, int, float):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from opweave.frontends.source import SourceModel, TensorSpec
 from opweave.ir.containers import unshared
 from opweave.ir.dims import Dim, Symbol, as_atom
 from opweave.ir.types import TensorType, Type
+from opweave.providers.locks import COMPILING
 from opweave.providers.registry import MAX_THREADS
 from opweave.runtime.placement import Decision, Placement
 from opweave.runtime.plan import Call
@@ -36,6 +38,7 @@ def load(
 
     `providers` is an order of preference. What they cannot run goes to "cpu" and then to "reference", or is an error
     if `strict`; for a deferred node, when a run reaches it.
+    `signature` picks one of a TFLite file's; without it, the first subgraph runs.
     `threads` defaults to the cores that this process may use. `shapes` pins open dims, by input name.
     """
     if not (isinstance(providers, list | tuple) and providers and all(isinstance(name, str) for name in providers)):
@@ -44,24 +47,50 @@ def load(
         raise InvalidInputError(f"threads is {threads!r}, but it must be None or a number from 1 to {MAX_THREADS}.")
     placement = Placement(providers, strict=strict)
     read = read_model(source)
-    _refuse_signature(read, signature)
-    inputs = pinned(read.files.name, read.inputs, {} if shapes is None else shapes)
-    return Model(read, inputs, placement, int(threads or min(default_threads(), MAX_THREADS)))
+    chosen = _signature_of(read, signature)
+    inputs = pinned(read.files.name, chosen.inputs, {} if shapes is None else shapes)
+    count = int(threads or min(default_threads(), MAX_THREADS))
+    return Model(read, signature, Entries(chosen, inputs, placement), count)
 
 
-def _refuse_signature(source: SourceModel, signature: str | None) -> None:
-    if signature is not None:
-        raise InvalidInputError(f"signature is {signature!r}, but {source.format} models have none. Leave it out.")
+def _signature_of(source: SourceModel, signature: str | None) -> SourceModel:
+    if signature is None:
+        return source
+    if not source.signatures:
+        raise InvalidInputError(f"signature is {signature!r}, but this {source.format} model has none. Leave it out.")
+    if not isinstance(signature, str) or signature not in source.signatures:
+        raise unknown_name(source.files.name, "signature", signature, source.signatures)
+    return source.signatures[signature]()
+
+
+class _Open:
+    """All that a model holds until it is closed."""
+
+    def __init__(self, source: SourceModel, signature: str | None, entries: Entries) -> None:
+        self.source, self.default = source, entries
+        self.by_signature = {signature: entries}
+        self.resources = dict(entries.source.initial_state)
+        self.lock = threading.Lock()  # Held by runs that change the state.
+
+    def entries(self, signature: str) -> Entries:
+        if not isinstance(signature, str) or signature not in self.by_signature:
+            with COMPILING:
+                chosen = _signature_of(self.source, signature)
+                entries = Entries(chosen, chosen.inputs, self.default.placement)
+            with self.lock:
+                self.resources.update({**chosen.initial_state, **self.resources})
+                self.by_signature.setdefault(signature, entries)
+        return self.by_signature[signature]
 
 
 class Model:
     """A compiled model, made by `load`. `run` may be called from many threads at once."""
 
-    def __init__(self, source: SourceModel, inputs: Sequence[TensorSpec], placement: Placement, threads: int) -> None:
-        self._open: Entries | None = Entries(source, inputs, placement)
+    def __init__(self, source: SourceModel, signature: str | None, entries: Entries, threads: int) -> None:
+        self._open: _Open | None = _Open(source, signature, entries)
         self._file, self._threads = source.files.name, threads
-        self.inputs = list(inputs)
-        self.outputs = list(map(_output_spec, source.outputs, self._open.main.output_types))
+        self.inputs = list(entries.inputs)
+        self.outputs = list(map(_output_spec, entries.source.outputs, entries.main.output_types))
 
     def run(
         self,
@@ -71,16 +100,16 @@ class Model:
         signature: str | None = None,
     ) -> dict[str, Any]:
         """Run on feeds given by name, or in the order of `inputs`. `outputs` may name any tensors, inner ones too."""
-        entries = self._entries()
-        if (targets is not None and len(targets)) or signature is not None:
-            _refuse_signature(entries.source, signature)
-            raise InvalidInputError(f"targets is {targets!r}, but {entries.source.format} nodes have no effects.")
+        held = self._held()
+        entries = held.default if signature is None else held.entries(signature)
+        if targets is not None and len(targets):
+            raise InvalidInputError(f"targets is {targets!r}, but {entries.source.format} models take none.")
         arrays: list[Any] = []
         shapes: list[tuple[str, tuple[int, ...]]] = []
-        feeds = feeds if type(feeds) is dict else self._by_name(feeds)
+        feeds = feeds if type(feeds) is dict else self._by_name(feeds, entries.inputs)
         for name, fed in ({**entries.optional, **feeds} if entries.optional else feeds).items():
             if (spec := entries.specs.get(name)) is None:
-                raise unknown_name(self._file, "input", name, [spec.name for spec in self.inputs])
+                raise unknown_name(self._file, "input", name, [spec.name for spec in entries.inputs])
             if spec.containers:
                 arrays.append(as_container(self._file, spec, fed))
                 shapes.append((name, ()))
@@ -91,17 +120,30 @@ class Model:
             arrays.append(array)
             shapes.append((name, array.shape))
         route = entries.route(entries.declared if outputs is None else _output_names(outputs), tuple(shapes))
-        call = Call(route.bindings.copy(), self._threads, entries.resources)
-        results = route.plan.run_for_caller([arrays[at] for at in route.feeds], call)
+        call = Call(route.bindings.copy(), self._threads, held.resources)
+        operands = [arrays[at] for at in route.feeds]
+        if entries.source.effects:
+            with held.lock:
+                results = route.plan.run_for_caller(operands, call)
+        else:
+            results = route.plan.run_for_caller(operands, call)
         results = results if route.gives_only_tensors else list(map(unshared, results))
         return {name: results[at] for name, at in route.results}
 
     def explain(self) -> Explanation:
         """Where each node of the file runs, and why. Printing it gives a table."""
-        entries = self._entries()
+        entries = self._held().default
         folded = Decision(entries.placement.order[0], "folded at load, merged with a neighbour or not needed")
         decisions = [(node, entries.placement.decisions.get(node, folded)) for node in entries.source.graph.walk()]
         return Explanation(tuple(NodeExplanation(n.name, n.op, each.provider, each.reason) for n, each in decisions))
+
+    def reset_state(self) -> None:
+        """Put variables, recurrent states and random generators back as they were when the model was loaded."""
+        held = self._held()
+        with held.lock:
+            held.resources = {
+                name: array for each in held.by_signature.values() for name, array in each.source.initial_state.items()
+            }
 
     def close(self) -> None:
         """Give back the model's memory. Runs that have begun still finish."""
@@ -113,13 +155,13 @@ class Model:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _entries(self) -> Entries:
-        if (entries := self._open) is None:
+    def _held(self) -> _Open:
+        if (held := self._open) is None:
             raise OpweaveError(f"{self._file} has been closed. Load it again to use it.")
-        return entries
+        return held
 
-    def _by_name(self, feeds: Any) -> Mapping[str, Any]:
-        names = [spec.name for spec in self.inputs]
+    def _by_name(self, feeds: Any, inputs: Sequence[TensorSpec]) -> Mapping[str, Any]:
+        names = [spec.name for spec in inputs]
         if isinstance(feeds, Mapping):
             return feeds
         if isinstance(feeds, list | tuple) and len(feeds) == len(names):

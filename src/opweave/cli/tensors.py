@@ -62,7 +62,7 @@ def write_arrays(path: Path, results: Mapping[str, Any]) -> None:
         with zipfile.ZipFile(path, "w") as archive:
             for name, array in (part for result in results.items() for part in _flattened(*result)):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array.astype(str) if array.dtype == STRING else array)
+                    np.save(member, np.array(array.tolist()) if array.dtype == STRING else array)
     except OSError as error:
         raise InvalidInputError(f"{printable(str(path))} cannot be written: {error.strerror}.") from None
 

@@ -6,7 +6,7 @@ import mmap
 import os
 from pathlib import Path, PureWindowsPath
 
-from opweave.errors import InvalidInputError, InvalidModelError, printable, quoted
+from opweave.errors import InvalidInputError, InvalidModelError, OpweaveError, printable, quoted
 
 MAP_FROM_BYTES = 32 << 20  # A larger file is mapped, so that its weights are never in memory twice.
 
@@ -34,6 +34,9 @@ class Files:
         if location not in self._beside:
             self._beside[location] = self._read(self._folder / location)
         return self._beside[location]
+
+    def named_in(self, error: OpweaveError) -> OpweaveError:
+        return error if str(error).startswith(self.name) else type(error)(f"{self.name}: {error}")
 
     def check_unchanged(self) -> None:
         """Call before reading again: a mapping shows whatever has been written over its file since."""

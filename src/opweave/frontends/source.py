@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from opweave.errors import InvalidModelError, quoted
+from opweave.errors import InvalidModelError, UnsupportedError, printable, quoted
 from opweave.frontends.files import Files
 from opweave.ir.containers import ContainerType, ItemType, MapType, OptionalType, SequenceType
 from opweave.ir.dtypes import Array, DType
@@ -29,9 +29,10 @@ class TensorSpec:
     shape: tuple[int | str | None, ...] | None
     containers: tuple[str, ...] = field(default=(), kw_only=True)
     key_dtype: DType | None = field(default=None, kw_only=True)
+    holds_bytes: bool = field(default=False, kw_only=True, compare=False)  # Its strings are not decoded.
 
     def __repr__(self) -> str:
-        shown = list(vars(self).items())[: None if self.containers else 3]
+        shown = list(vars(self).items())[: 5 if self.containers else 3]
         return f"TensorSpec({', '.join(f'{name}={item!r}' for name, item in shown)})"
 
 
@@ -55,6 +56,7 @@ class Operation:
     outputs: tuple[str, ...]
     translate: Callable[[Scope, Sequence[Value | None]], Sequence[Value]]
     subgraphs: tuple[SourceGraph, ...] = ()
+    is_implicit: bool = False  # It is no node of the file.
 
     def reads(self) -> list[str]:
         """The inputs, and the outer names that the subgraphs use."""
@@ -106,7 +108,8 @@ class SourceGraph:
 
     def walk(self) -> Iterator[SourceNode]:
         for operation in self.operations:
-            yield operation.source
+            if not operation.is_implicit:
+                yield operation.source
             for subgraph in operation.subgraphs:
                 yield from subgraph.walk()
 
@@ -119,3 +122,14 @@ class SourceModel:
     inputs: tuple[TensorSpec, ...]
     defaulted: tuple[TensorSpec, ...]  # Inputs that have a stored value, which a feed may replace.
     outputs: tuple[TensorSpec, ...]  # As the file declares them, which may be wrong.
+    effects: tuple[str, ...] = ()  # Names that every run computes, whichever outputs are asked for.
+    initial_state: Mapping[str, Array] = field(default_factory=dict)
+    signatures: Mapping[str, Callable[[], SourceModel]] = field(default_factory=dict)  # Other ways into the same file.
+
+
+def unsupported_operators(files: Files, nodes_by_operator: Mapping[str, list[str]], advice: str) -> UnsupportedError:
+    lines = [f"{files.name} uses operators that opweave does not support:"]
+    for operator, nodes in sorted(nodes_by_operator.items()):
+        more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+        lines.append(f"  {printable(operator)}, in node {', '.join(map(quoted, nodes[:3]))}{more}")
+    return UnsupportedError("\n".join([*lines, f"  {advice}"]))

@@ -47,6 +47,7 @@ __all__ = [
     "minimum",
     "power",
     "remainder",
+    "round_half_away",
     "round_half_even",
     "shift_left",
     "shift_right",
@@ -137,6 +138,13 @@ def sign(x: Value) -> Value:
     if x.dtype in INTEGERS:
         return clip(x, None if x.dtype in UNSIGNED else -1, 1)
     return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def round_half_away(x: Value) -> Value:
+    """Halves go away from zero."""
+    whole = floor(size := absolute(x))
+    rounded = where(size - whole >= 0.5, whole + 1, whole)
+    return where(x < 0, -rounded, rounded)
 
 
 def floor_mod(a: Value, b: Value) -> Value:

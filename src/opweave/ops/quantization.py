@@ -5,7 +5,19 @@ from __future__ import annotations
 import ml_dtypes
 
 from opweave import ops
-from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, INTEGERS, UINT8, DType, compute_dtype, extremes
+from opweave.ir.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT16,
+    INT32,
+    INT64,
+    INTEGERS,
+    UINT8,
+    DType,
+    compute_dtype,
+    extremes,
+)
 from opweave.ir.graph import Value
 
 
@@ -53,14 +65,24 @@ def quantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType, *, 
     return saturate(steps, dtype) if saturating else ops.cast(steps, dtype)
 
 
-def _centred(x: Value, zero_point: Value | None, dtype: DType) -> Value:
-    return ops.cast(x, dtype) if zero_point is None else ops.cast(x, dtype) - ops.cast(zero_point, dtype)
+def centred(x: Value, zero_point: Value | None, dtype: DType) -> Value:
+    """Bytes are centred in int16, which holds any difference of two, and which integer products read as it is."""
+    if zero_point is None:
+        return ops.cast(x, dtype)
+    exact = INT16 if x.dtype in INTEGERS and x.dtype.itemsize == 1 and dtype in INTEGERS else dtype
+    return ops.cast(ops.cast(x, exact) - ops.cast(zero_point, exact), dtype)
+
+
+def uncentred(steps: Value, zero_point: int, dtype: DType) -> Value:
+    """The inverse of `centred`, in a form that cancels against it. The result must be within range."""
+    exact = ops.cast(steps, INT16) if dtype.itemsize == 1 else steps
+    return ops.cast(exact + zero_point if zero_point else exact, dtype)
 
 
 def dequantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> Value:
     wide = compute_dtype(dtype)
     exact = INT64 if x.dtype in INTEGERS and x.dtype.itemsize > 2 and zero_point is not None else wide
-    return ops.cast(ops.cast(_centred(x, zero_point, exact), wide) * ops.cast(scale, wide), dtype)
+    return ops.cast(ops.cast(centred(x, zero_point, exact), wide) * ops.cast(scale, wide), dtype)
 
 
 def fit_range(x: Value, dtype: DType) -> tuple[Value, Value]:
@@ -74,7 +96,7 @@ def fit_range(x: Value, dtype: DType) -> tuple[Value, Value]:
 def centred_matmul(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None) -> Value:
     """Accumulates in int32, or in float32 if a factor is a float."""
     wide = INT32 if {a.dtype, b.dtype} <= INTEGERS else FLOAT32
-    return ops.matmul(_centred(a, a_zero_point, wide), _centred(b, b_zero_point, wide))
+    return ops.matmul(centred(a, a_zero_point, wide), centred(b, b_zero_point, wide))
 
 
 def requantize(sums: Value, factor: Value, zero_point: Value) -> Value:

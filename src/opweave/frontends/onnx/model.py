@@ -17,7 +17,7 @@ from opweave.frontends.onnx.signatures import NodeContext, call_translation
 from opweave.frontends.onnx.tensors import onnx_dtype, read_sparse_tensor, read_tensor
 from opweave.frontends.onnx.wire import parse_model
 from opweave.frontends.registry import versions_of
-from opweave.frontends.source import Operation, SourceGraph, SourceModel, TensorSpec
+from opweave.frontends.source import Operation, SourceGraph, SourceModel, TensorSpec, unsupported_operators
 from opweave.frontends.translation import Scope
 from opweave.ir.graph import SourceNode, Value
 
@@ -35,9 +35,10 @@ def read_onnx(files: Files) -> SourceModel:
         inputs = [_input_spec(each) for each in model.graph.input]
         outputs = tuple(map(_spec, model.graph.output))
     except OpweaveError as error:
-        raise error if str(error).startswith(files.name) else type(error)(f"{files.name}: {error}") from None
+        raise files.named_in(error) from None
     if reader.unsupported:
-        raise UnsupportedError(_unsupported_report(files, reader.unsupported))
+        advice = "`opweave ops` lists the supported operators. Export the model without these."
+        raise unsupported_operators(files, reader.unsupported, advice)
     if graph.outer:
         user = next((op.source for op in graph.operations if graph.outer[0] in op.reads()), files.name)
         raise InvalidModelError(f"{user}:\n  it reads {quoted(graph.outer[0])}, which nothing in the model defines.")
@@ -88,14 +89,6 @@ def _input_spec(value: ValueInfoProto) -> TensorSpec:
     if "map" in spec.containers[:-1] or ("map" in spec.containers and spec.dtype is None):
         raise UnsupportedError(f"input {quoted(spec.name)} is a map whose values are not numbers or strings.")
     return spec
-
-
-def _unsupported_report(files: Files, unsupported: Mapping[str, list[str]]) -> str:
-    lines = [f"{files.name} uses operators that opweave does not support:"]
-    for operator, nodes in sorted(unsupported.items()):
-        more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
-        lines.append(f"  {operator}, in node {', '.join(map(quoted, nodes[:3]))}{more}")
-    return "\n".join([*lines, "  `opweave ops` lists the supported operators. Export the model without these."])
 
 
 @dataclass(frozen=True)

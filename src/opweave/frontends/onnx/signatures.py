@@ -6,7 +6,6 @@ Inputs are positional, and optional ones default to None. Attributes are keyword
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from opweave.errors import InvalidModelError, quoted
+from opweave.frontends.calling import checked_inputs, parameters_of
 from opweave.frontends.registry import Translation, register
 from opweave.frontends.source import SourceGraph, TensorSpec
 from opweave.frontends.translation import Scope
@@ -68,17 +68,11 @@ def one_of(name: str, value: str, allowed: Sequence[str]) -> str:
 def call_translation(
     function: Callable[..., Any], node: NodeContext, inputs: Sequence[Value | None], attributes: Mapping[str, Any]
 ) -> Sequence[Value]:
-    positional, is_variadic, keywords = _parameters(function)
-    inputs = list(inputs)
-    while inputs and inputs[-1] is None:
-        inputs.pop()
-    if len(inputs) > len(positional) and not is_variadic:
-        raise InvalidModelError(f"it has {len(inputs)} inputs, but takes at most {len(positional)}.")
-    for at, parameter in enumerate(positional):
-        if parameter.default is parameter.empty and (at >= len(inputs) or inputs[at] is None):
-            raise InvalidModelError(f"input {at} ({parameter.name}) is required, but is missing.")
+    inputs, keywords = checked_inputs(function, inputs), parameters_of(function).keywords
     _check_attributes({name: each for name, each in keywords.items() if name != "node"}, attributes)
-    results = function(*inputs, **attributes, **({"node": node} if "node" in keywords else {}))
+    # An attribute is a float32, and so is its default: it shows in float64 models.
+    defaults = {name: float(np.float32(each.default)) for name, each in keywords.items() if type(each.default) is float}
+    results = function(*inputs, **{**defaults, **attributes}, **({"node": node} if "node" in keywords else {}))
     results = [results] if isinstance(results, Value) else results
     if len(results) < node.output_count:
         raise InvalidModelError(f"it has {node.output_count} outputs, but gives at most {len(results)}.")
@@ -98,11 +92,3 @@ def _check_attributes(declared: Mapping[str, inspect.Parameter], attributes: Map
     for name, parameter in declared.items():
         if parameter.default is parameter.empty and name not in attributes:
             raise InvalidModelError(f"attribute {name} is required, but is missing.")
-
-
-@functools.cache
-def _parameters(function: Callable[..., Any]) -> tuple[list[inspect.Parameter], bool, dict[str, inspect.Parameter]]:
-    parameters = inspect.signature(function).parameters.values()
-    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    keywords = {each.name: each for each in parameters if each.kind == each.KEYWORD_ONLY}
-    return positional, any(each.kind == each.VAR_POSITIONAL for each in parameters), keywords

@@ -69,6 +69,10 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.where(negative & (np.abs(base) != 1), np.zeros_like(result), result)
 
 
+def _multiply_high(a: Array, b: Array) -> Array:
+    return (a.astype(INT64) * b + (1 << 30)) >> 31
+
+
 def _natural(function: Callable[[Any, Any], Dim]) -> Callable[[Dim, Dim], Dim | None]:
     """Rounding down and rounding towards zero agree only for these operands."""
     return lambda a, b: function(a, b) if dims.never_negative(a) and dims.never_negative(b - 1) else None
@@ -123,6 +127,7 @@ FUNCTIONS = {
     "add": Function(NUMBERS, np.add, lambda a, b: a + b),
     "subtract": Function(NUMBERS, np.subtract, lambda a, b: a - b),
     "multiply": Function(NUMBERS, np.multiply, lambda a, b: a * b),
+    "multiply_high": Function(frozenset({INT32}), _multiply_high),  # a * b / 2 ** 31, with halves rounded up.
     # Integers round towards zero, and the remainder has the sign of the dividend.
     "divide": Function(NUMBERS, _divide, _natural(dims.floor_div), is_costly=True),
     "remainder": Function(REALS, _remainder, _natural(lambda a, b: a % b), is_costly=True),

@@ -95,6 +95,8 @@ def _on_integers(function: str, dtype: DType, *operands: Reg) -> Reg:
             return f.binary("ashr", a, f.select(f.compare("ult", b, bits), b, bits - 1))
         case "shift_left" | "shift_right":
             return f.select(f.compare("ult", b, bits), a << b if function == "shift_left" else a >> b, 0)
+        case "multiply_high":
+            return _multiply_high(a, b)
         case "power":
             return _integer_power(a, b, is_signed)
     # x86 traps on the least value divided by -1, as it does on 0.
@@ -103,6 +105,22 @@ def _on_integers(function: str, dtype: DType, *operands: Reg) -> Reg:
     if function == "remainder":
         return f.binary(f"{sign}rem", a, divisor)
     return f.select(is_negation, -a, f.binary(f"{sign}div", a, divisor))
+
+
+def _multiply_high(a: Reg, b: Reg) -> Reg:
+    f, lanes = a.function, a.type.lanes
+    if lanes < 4:
+        return ((a.convert("sext", "i64") * b.convert("sext", "i64") + (1 << 30)) >> 31).convert("trunc", "i32")
+
+    def products(first: int) -> Reg:
+        """Of every other lane, which x86 multiplies where they lie."""
+        picks = [lane - lane % 2 + first for lane in range(lanes)]
+        pairs = [(f.shuffle(x, x, picks) if first else x).reinterpret("i64") for x in (a, b)]
+        low_a, low_b = (f.binary("ashr", pair << 32, 32) for pair in pairs)
+        return low_a * low_b + (1 << 30)
+
+    even, odd = (products(0) >> 31).reinterpret("i32"), (products(1) << 1).reinterpret("i32")
+    return f.shuffle(even, odd, [lane + lane % 2 * lanes for lane in range(lanes)])
 
 
 def _integer_power(base: Reg, exponent: Reg, is_signed: bool) -> Reg:

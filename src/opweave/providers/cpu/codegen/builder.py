@@ -91,6 +91,11 @@ class Reg:
         target = self.type.of(element)
         return self if target == self.type else self.function.emit(target, f"{instruction} {self} to {target}")
 
+    def reinterpret(self, element: str) -> Reg:
+        """The same bits as elements of another width."""
+        target = Type(element, self.type.lanes * self.type.element_bytes // _BYTES[element])
+        return self if target == self.type else self.function.emit(target, f"bitcast {self} to {target}")
+
     def at(self, offset: Number, element: Type = F32) -> Reg:
         """For a pointer: the address `offset` elements on, or a vector of them."""
         if isinstance(offset, int) and offset == 0:

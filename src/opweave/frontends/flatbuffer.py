@@ -1,0 +1,76 @@
+"""Reads FlatBuffers tables by slot. Unlike generated bindings, it checks each offset and says which one is wrong."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from opweave.errors import InvalidModelError
+from opweave.ir.dtypes import Array
+
+_FORMATS = {"bool": "?", "int8": "b", "uint8": "B", "int16": "h", "uint16": "H", "int32": "i", "uint32": "I"}
+_FORMATS |= {"int64": "q", "uint64": "Q", "float32": "f"}
+_SCALARS = {kind: struct.Struct(f"<{code}") for kind, code in _FORMATS.items()}
+
+
+def span(content: memoryview, start: int, size: int, what: str) -> memoryview:
+    if not 0 <= start <= len(content) - size:
+        raise InvalidModelError(
+            f"it is damaged or truncated: {what} needs bytes {start} to {start + size}, but there are {len(content)}."
+        )
+    return content[start : start + size]
+
+
+class Table:
+    """`what` names it in errors. A field that is absent gives its default, None or an empty vector."""
+
+    def __init__(self, content: memoryview, pointer: int = 0, what: str = "the root table") -> None:
+        self.content, self.what = content, what
+        self._start = self._follow(pointer)
+        directory = self._start - self._read(self._start, "int32")
+        size = max(self._read(directory, "uint16") - 4, 0) // 2 * 2
+        self._offsets: list[int] = np.frombuffer(span(content, directory + 4, size, what), "<u2").tolist()
+
+    def _read(self, position: int, kind: str) -> Any:
+        return _SCALARS[kind].unpack(span(self.content, position, _SCALARS[kind].size, self.what))[0]
+
+    def _follow(self, pointer: int) -> int:
+        return pointer + self._read(pointer, "uint32")
+
+    def _position(self, slot: int) -> int | None:
+        return self._start + self._offsets[slot] if slot < len(self._offsets) and self._offsets[slot] else None
+
+    def _elements(self, slot: int, item_size: int) -> tuple[int, memoryview]:
+        if (position := self._position(slot)) is None:
+            return 0, self.content[:0]
+        start = self._follow(position) + 4
+        return start, span(self.content, start, self._read(start - 4, "uint32") * item_size, self.what)
+
+    def has(self, slot: int) -> bool:
+        return self._position(slot) is not None
+
+    def scalar(self, slot: int, kind: str, default: Any = 0) -> Any:
+        position = self._position(slot)
+        return default if position is None else self._read(position, kind)
+
+    def bytes(self, slot: int) -> memoryview:
+        return self._elements(slot, 1)[1]
+
+    def string(self, slot: int) -> str:
+        return str(self.bytes(slot), errors="backslashreplace")
+
+    def vector(self, slot: int, kind: str) -> Array:
+        return np.frombuffer(self._elements(slot, _SCALARS[kind].size)[1], kind)
+
+    def integers(self, slot: int) -> tuple[int, ...]:
+        return tuple(self.vector(slot, "int32").tolist())
+
+    def table(self, slot: int) -> Table | None:
+        position = self._position(slot)
+        return None if position is None else Table(self.content, position, self.what)
+
+    def tables(self, slot: int, what: str) -> list[Table]:
+        start, pointers = self._elements(slot, 4)
+        return [Table(self.content, start + at, f"{what} {at // 4}") for at in range(0, len(pointers), 4)]

@@ -1,0 +1,74 @@
+"""Connects a source graph to the variables that outlive a run: all are read before it, and written after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opweave.errors import UnsupportedError
+from opweave.frontends.files import Files
+from opweave.frontends.source import Operation, SourceGraph
+from opweave.frontends.translation import Scope
+from opweave.ir.containers import ItemType
+from opweave.ir.dtypes import Array
+from opweave.ir.graph import Graph, SourceNode, Value, apply
+from opweave.ir.prims.state import FirstToken, ReadVariable, WriteVariable
+from opweave.ir.types import TensorType, opened
+from opweave.runtime.compiler import compile_graph
+from opweave.runtime.placement import Placement
+from opweave.runtime.plan import Call
+
+_TOKEN = "\0token"  # No file's name for a tensor.
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    type: ItemType
+    before: str  # The graph's name for its value at the start of a run.
+    after: str | None  # The same at the end, if it may have changed.
+
+
+def _implicit(files: Files, name: str, inputs: tuple[str, ...], output: str, build: Callable[..., Value]) -> Operation:
+    source = SourceNode(files.name, name, "variable", "a variable")
+    return Operation(source, inputs, (output,), lambda scope, values: [build(scope.graph, *values)], is_implicit=True)
+
+
+def alias(files: Files, name: str, other_name: str) -> Operation:
+    return _implicit(files, other_name, (name,), other_name, lambda graph, value: value)
+
+
+def with_state(
+    files: Files, operations: Sequence[Operation], variables: Sequence[Variable]
+) -> tuple[list[Operation], tuple[str, ...]]:
+    """The operations between the reads and the writes, and the names that a run must compute for their effects."""
+
+    def read(variable: Variable) -> Operation:
+        def build(graph: Graph, token: Value) -> Value:
+            declared, fresh = opened(variable.type)
+            if not isinstance(declared, TensorType):
+                raise UnsupportedError("the file neither initialises it nor gives its rank.")
+            return graph.emit(ReadVariable(variable.name, declared, fresh), token)[1]
+
+        return _implicit(files, variable.name, (_TOKEN,), variable.before, build)
+
+    def write(name: str, after: str) -> Operation:
+        def build(graph: Graph, token: Value, value: Value) -> Value:
+            return apply(WriteVariable(name), token, value)
+
+        return _implicit(files, name, (_TOKEN, after), f"\0{name}", build)
+
+    start = _implicit(files, "start", (), _TOKEN, lambda graph: graph.emit(FirstToken())[0])
+    writes = [write(each.name, each.after) for each in variables if each.after]
+    return [start, *map(read, variables), *operations, *writes], tuple(each.outputs[0] for each in writes)
+
+
+def evaluate(files: Files, source: SourceGraph) -> list[Array]:
+    """The results of a graph that has no inputs, such as one that initialises variables."""
+    graph = Graph()
+    graph.outputs = Scope(graph, files).call(source, graph, [])
+    results: list[Any] = compile_graph(graph, Placement(["reference"], strict=False)).run_for_caller(
+        [], Call({}, 1, {})
+    )
+    return results

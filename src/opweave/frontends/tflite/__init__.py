@@ -1,0 +1,1 @@
+"""The frontend for TFLite and for Circle, which extends it."""

@@ -1,0 +1,127 @@
+"""A TFLite or Circle file as plain records, with every index checked."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opweave.errors import InvalidModelError, OpweaveError
+from opweave.frontends.flatbuffer import Table, span
+from opweave.frontends.tflite.tensors import Tensor, TensorReader, item, tflite_dtype
+
+FORMATS = {b"TFL3": "TFLite", b"CIR0": "Circle"}
+ENUMS = {
+    "padding": ("SAME", "VALID"),
+    "fused_activation_function": ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT"),
+}
+DTYPE_OPTIONS = ("idx_out_type", "key_dtype", "out_type", "output_type", "value_dtype")
+
+
+@dataclass(frozen=True)
+class Operator:
+    domain: str  # "builtin", "circle" or "custom".
+    name: str
+    inputs: tuple[int | None, ...]  # None for one that is left out.
+    outputs: tuple[int | None, ...]
+    intermediates: tuple[int | None, ...]
+    options: Mapping[str, Any]
+    custom_options: memoryview
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: Sequence[Tensor]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    operators: Sequence[Operator]
+
+
+@dataclass(frozen=True)
+class Signature:
+    subgraph: int
+    inputs: Mapping[str, int]  # From a key to a tensor.
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    format: str
+    subgraphs: Sequence[Subgraph]
+    signatures: Mapping[str, Signature]
+
+
+@functools.cache
+def schema() -> dict[str, Any]:
+    return json.loads(Path(__file__).with_name("schema.json").read_bytes())
+
+
+def parse_file(content: memoryview) -> ModelFile:
+    root, source_format = Table(content), FORMATS[bytes(content[4:8])]
+    codes, buffers = root.tables(1, "operator code"), root.tables(4, "buffer")
+    subgraphs = []
+    for table in root.tables(2, "subgraph"):
+        tensors = TensorReader(table, buffers, is_circle=source_format == "Circle").read_all()
+        operators = [_operator(each, codes, tensors, table.what) for each in table.tables(3, "operator")]
+        inputs, outputs = (tuple(item(tensors, at, "tensor") for at in table.integers(slot)) for slot in (1, 2))
+        subgraphs.append(Subgraph(tensors, inputs, outputs, operators))
+    if not subgraphs:
+        raise InvalidModelError("it has no subgraph.")
+    signatures = {each.string(2): _signature(each, subgraphs) for each in root.tables(7, "signature")}
+    return ModelFile(source_format, subgraphs, signatures)
+
+
+def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
+    index = item(subgraphs, table.scalar(4, "uint32"), "subgraph")
+    inputs, outputs = (
+        {
+            entry.string(0): item(subgraphs[index].tensors, entry.scalar(1, "uint32"), "tensor")
+            for entry in table.tables(slot, "signature entry")
+        }
+        for slot in (0, 1)
+    )
+    return Signature(index, inputs, outputs)
+
+
+def _operator(table: Table, codes: Sequence[Table], tensors: Sequence[Tensor], subgraph: str) -> Operator:
+    domain = name = ""
+    try:
+        domain, name = _operator_name(codes[item(codes, table.scalar(0, "uint32"), "operator code")])
+        inputs, outputs, intermediates = (
+            tuple(None if at == -1 else item(tensors, at, "tensor") for at in table.integers(slot))
+            for slot in (1, 2, 8)
+        )
+        options = _options(table, "BuiltinOptions", 3) | _options(table, "BuiltinOptions2", 11)
+        offset, size = table.scalar(9, "uint64"), table.scalar(10, "uint64")
+        custom = span(table.content, offset, size, "its options") if offset > 1 else table.bytes(5)
+    except OpweaveError as error:
+        raise type(error)(f"{table.what}{f' ({name!r})' * bool(name)} of {subgraph}: {error}") from None
+    return Operator(domain, name, inputs, outputs, intermediates, options, custom)
+
+
+def _operator_name(code: Table) -> tuple[str, str]:
+    # Old files have only the one-byte field. Circle's own codes are negative, and stored as bytes by some writers.
+    old, new = code.scalar(0, "int8"), code.scalar(3, "int32")
+    number = new if new < 0 else old if old < 0 else max(old, new)
+    name = schema()["operators"].get(str(number), f"with code {number}")
+    return ("custom", code.string(1)) if name == "CUSTOM" else ("circle" if number < 0 else "builtin", name)
+
+
+def _options(operator: Table, union: str, slot: int) -> dict[str, Any]:
+    table = operator.table(slot + 1)
+    fields = schema()[union].get(str(operator.scalar(slot, "uint8")), {})
+    return {name: _option(table, name, *field) for name, field in fields.items()} if table else {}
+
+
+def _option(table: Table, name: str, slot: int, kind: str, default: Any) -> Any:
+    if kind == "string":
+        return table.string(slot)
+    if kind.endswith("[]"):
+        return tuple(table.vector(slot, kind[:-2]).tolist()) if table.has(slot) else None
+    value = table.scalar(slot, kind, default)
+    if name in ENUMS and not 0 <= value < len(ENUMS[name]):
+        raise InvalidModelError(f"{name} is {value}, but it must be from 0 to {len(ENUMS[name]) - 1}.")
+    return ENUMS[name][value] if name in ENUMS else tflite_dtype(value) if name in DTYPE_OPTIONS else value

@@ -1,0 +1,38 @@
+"""Options that many operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opweave import ops
+from opweave.errors import InvalidModelError
+from opweave.frontends.tflite.encodings import ACTIVATION_LIMITS
+from opweave.ir.dims import Shape
+from opweave.ir.graph import Value
+from opweave.ops import windows
+
+
+def activated(x: Value, function: str) -> Value:
+    """A fused activation."""
+    if function == "TANH":
+        return ops.tanh(x)
+    if function == "SIGN_BIT":
+        return ops.cast((x < 0) | (1 / x < 0), x.dtype)
+    return ops.clip(x, *ACTIVATION_LIMITS[function])
+
+
+def require_rank(x: Value, rank: int, name: str) -> None:
+    if x.rank != rank:
+        raise InvalidModelError(f"{name} is {x.type}, but it must have {rank} axes.")
+
+
+def sliding(
+    space: Shape, window: Shape, padding: str, strides: Sequence[int], dilations: Sequence[int] | None = None
+) -> windows.Sliding:
+    """SAME puts an odd pad at the end."""
+    dilations = (1,) * len(strides) if dilations is None else dilations
+    if min(*strides, *dilations) < 1:
+        raise InvalidModelError(f"strides are {list(strides)} and dilations {list(dilations)}, but need at least 1.")
+    totals = windows.same_padding(space, window, strides, dilations) if padding == "SAME" else [0] * len(space)
+    before, after = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
+    return windows.Sliding(tuple(strides), tuple(dilations), before, after)

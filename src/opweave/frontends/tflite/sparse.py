@@ -1,0 +1,52 @@
+"""Sparse constants. Each level of the storage is an axis, of blocks or within one, and is dense or compressed."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from opweave.errors import InvalidModelError
+from opweave.frontends.flatbuffer import Table
+from opweave.ir.dtypes import INT64, Array
+
+_INDEX_KINDS = {1: "int32", 2: "uint16", 3: "uint8"}
+
+
+def densified(values: Array, shape: tuple[int, ...], sparsity: Table) -> Array:
+    order, blocked, levels = sparsity.integers(0), sparsity.integers(1), sparsity.tables(2, "sparse level")
+    if sorted(order) != list(range(len(shape) + len(blocked))) or len(levels) != len(order):
+        raise InvalidModelError(f"its sparse axes are {list(order)}, but must name each axis and block axis once.")
+    try:
+        coordinates = dict(zip(order, _coordinates(levels, math.prod(shape))))
+        for inner, axis in enumerate(blocked, len(shape)):
+            coordinates[axis] = coordinates[axis] * levels[order.index(inner)].scalar(1, "int32") + coordinates[inner]
+        places = np.ravel_multi_index([coordinates[axis] for axis in range(len(shape))], shape)
+        dense = np.zeros(shape, values.dtype)
+        dense.reshape(-1)[places] = values[: places.size]
+    except (ValueError, IndexError, KeyError, MemoryError) as error:
+        raise InvalidModelError(f"its sparse indices do not fit its shape, {list(shape)} ({error}).") from None
+    return dense
+
+
+def _coordinates(levels: list[Table], most: int) -> list[Array]:
+    """Of each stored value, on each level."""
+    columns: list[Array] = []
+    count = 1
+    for level in levels:
+        if level.scalar(0, "int8"):
+            segments, indices = _indices(level, 2), _indices(level, 4)
+            children, column = np.diff(segments[: count + 1]), indices[segments[0] : segments[count]]
+        elif not 0 <= count * (size := level.scalar(1, "int32")) <= most:
+            raise ValueError(f"a level has size {size}")
+        else:
+            children, column = np.full(count, size), np.tile(np.arange(size), count)
+        if children.sum() != column.size:
+            raise ValueError("its segments and indices disagree")
+        columns, count = [*(np.repeat(each, children) for each in columns), column], column.size
+    return columns
+
+
+def _indices(level: Table, slot: int) -> Array:
+    kind, table = _INDEX_KINDS[level.scalar(slot, "uint8")], level.table(slot + 1)
+    return np.empty(0, INT64) if table is None else table.vector(0, kind).astype(INT64)
