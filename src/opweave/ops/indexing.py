@@ -12,7 +12,7 @@ from opweave.ir.dtypes import FLOAT64, INT64, INTEGERS, REALS, UINT64
 from opweave.ir.graph import Value, apply
 from opweave.ir.primitive import common_dtype
 from opweave.ir.prims.indexing import Gather, Scatter
-from opweave.ops.elementwise import absolute, cast, clip, floor_mod, remainder
+from opweave.ops.elementwise import absolute, cast, clip, floor_mod, minimum, remainder
 from opweave.ops.shapes import full_like, iota, narrow, positions_along, squeeze, unsqueeze
 from opweave.ops.sizes import decide, normalize_axis
 
@@ -67,7 +67,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 
 
 def pad_from_edges(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> Value:
-    """Pad one axis with its own elements: "edge", "reflect" (not repeating the edge) or "wrap"."""
+    """Pad one axis with its own elements: "edge", "reflect" (not repeating the edge), "symmetric" or "wrap"."""
     if before == 0 and after == 0:
         return x
     # What a negative pad cuts is gone before the other side is filled.
@@ -79,9 +79,11 @@ def pad_from_edges(x: Value, axis: int, before: Dim, after: Dim, mode: str) -> V
     at = iota(x.graph, before + size + after) - before
     if mode == "edge":
         return gather(x, [clip(at, 0, size - 1)], axis)
-    period = dims.maximum(size if mode == "wrap" else 2 * size - 2, 1)
+    period = dims.maximum({"wrap": size, "symmetric": 2 * size}.get(mode, 2 * size - 2), 1)
     phase = at + dims.ceil_div(before, period) * period
     phase = phase - phase / period * period
+    if mode == "symmetric":
+        return gather(x, [minimum(phase, period - 1 - phase)], axis)
     return gather(x, [phase if mode == "wrap" else size - 1 - absolute(phase - (size - 1))], axis)
 
 
