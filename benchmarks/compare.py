@@ -1,4 +1,4 @@
-"""Times opweave beside ONNX Runtime and OpenVINO in float32, after checking that their answers agree.
+"""Times opweave beside each format's own runtime and OpenVINO, after checking that their answers agree.
 
 A ratio is the peer's time over opweave's, so above 1 opweave is faster. docs/performance.md explains the method.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from arithmetic import operations, peak_operations_per_second
 from llvmlite import binding as llvm
 from models import SPEED_SET
-from runners import LOADERS, Runner
+from runners import Runner, model_file
 
 from opweave.providers.cpu.target import current_target
 
@@ -21,11 +21,15 @@ HERE = Path(__file__).parent
 TOLERANCE = 1e-4  # Of the largest output.
 # A few of Whisper's frames magnify rounding errors.
 TOLERANCES = {"whisper-tiny-encoder": 3e-4}
+# The other runtimes round integers in their own ways, and later layers spread the difference.
+PEER_TOLERANCE_FOR_INTEGERS = 0.15
+# By suffix: the runtime whose answer is the right one, and the one to beat.
+RUNTIMES = {".onnx": ("onnxruntime", "onnxruntime"), ".tflite": ("litert-reference", "litert")}
 COLUMNS = [
     "model",
     "threads",
     "ms",
-    "ratio to ONNX Runtime",
+    "ratio to its runtime",
     "ratio to OpenVINO",
     "share of peak",
     "difference",
@@ -35,21 +39,25 @@ COLUMNS = [
 
 
 def difference(answer, expected):
-    pairs = zip(answer, expected, strict=True)
+    pairs = ((a.astype(float), b.astype(float)) for a, b in zip(answer, expected, strict=True))
     return max(np.abs(a - b).max() / np.abs(b).max() if a.shape == b.shape else np.inf for a, b in pairs)
 
 
 def measure(folder, threads, runtimes, rounds):
-    """The runners that gave ONNX Runtime's answer. opweave must be one of them."""
-    runners, started = {}, []
+    """The runners that gave the right answer, each with its `difference`. Only OpenVINO may fail to."""
+    runners, started = {}, [Runner(RUNTIMES[model_file(folder).suffix][0], folder, 1)]
+    expected = started[0].answer
+    started[0].kill()
     try:
-        for runtime in ["onnxruntime", *(each for each in runtimes if each != "onnxruntime")]:
+        for runtime in runtimes:
             try:
-                started.append(Runner(runtime, folder, threads))
-                gap = difference(started[-1].answer, started[0].answer)
-                if not gap <= TOLERANCES.get(folder.name, TOLERANCE):
-                    raise RuntimeError(f"its answer differs from ONNX Runtime's by {gap:.1e} of the largest output")
-                runners[runtime] = started[-1]
+                started.append(runner := Runner(runtime, folder, threads))
+                runner.difference, allowed = difference(runner.answer, expected), TOLERANCES.get(folder.name, TOLERANCE)
+                if expected[0].dtype.itemsize == 1:
+                    allowed = 0 if runtime == "opweave" else PEER_TOLERANCE_FOR_INTEGERS
+                if not runner.difference <= allowed:
+                    raise RuntimeError(f"its answer is off by {runner.difference:.1e} of the largest output")
+                runners[runtime] = runner
             except RuntimeError as error:
                 if runtime != "openvino":
                     sys.exit(f"{folder.name} fails in {runtime}: {error}")
@@ -69,7 +77,9 @@ def measure(folder, threads, runtimes, rounds):
 def row(folder, threads, runners, peak):
     ours = runners["opweave"]
     seconds = statistics.median(ours.times)
-    work = operations(next(folder.glob("*.onnx")), dict(np.load(folder / "inputs0.npz")))
+    path = model_file(folder)
+    work = operations(path, dict(np.load(folder / "inputs0.npz"))) if path.suffix == ".onnx" else None
+    peers = [RUNTIMES[path.suffix][1], "openvino"]
 
     def ratio(runner):
         return f"{statistics.median(theirs / mine for theirs, mine in zip(runner.times, ours.times)):.2f}"
@@ -81,11 +91,11 @@ def row(folder, threads, runners, peak):
         folder.name,
         str(threads),
         f"{seconds * 1e3:.3g}",
-        *each(["onnxruntime", "openvino"], ratio),
-        f"{work / seconds / (threads * peak):.0%}",
-        f"{difference(ours.answer, runners['onnxruntime'].answer):.0e}",
-        " / ".join(each(LOADERS, lambda runner: f"{runner.first_answer_seconds:.2f}")),
-        " / ".join(each(LOADERS, lambda runner: f"{runner.peak_bytes / 1e6:.0f}")),
+        *each(peers, ratio),
+        f"{work / seconds / (threads * peak):.0%}" if work else "-",
+        f"{ours.difference:.0e}",
+        " / ".join(each(["opweave", *peers], lambda runner: f"{runner.first_answer_seconds:.2f}")),
+        " / ".join(each(["opweave", *peers], lambda runner: f"{runner.peak_bytes / 1e6:.0f}")),
     ]
 
 
@@ -95,7 +105,7 @@ def main():
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--without-openvino", action="store_true")
-    help_text = "where the models are kept; any NAME with an ONNX file and inputs0.npz in FOLDER/NAME can be timed"
+    help_text = "where the models are kept; any NAME with a model file and inputs0.npz in FOLDER/NAME can be timed"
     parser.add_argument("--folder", type=Path, default=HERE / ".models", help=help_text)
     options = parser.parse_args()
     for name in options.names:
@@ -106,10 +116,11 @@ def main():
 
     peak = peak_operations_per_second()
     print(f"{llvm.get_host_cpu_name()}, {current_target().name}: one core peaks at {peak / 1e9:.0f} GFLOP/s.")
-    print(f"Three figures in a cell are for {' / '.join(LOADERS)}.\n")
+    print("Three figures in a cell are for opweave / ONNX Runtime or LiteRT / OpenVINO.\n")
     print(f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}")
-    runtimes = [name for name in LOADERS if name != "openvino" or not options.without_openvino]
     for name in options.names:
+        runtimes = ["opweave", RUNTIMES[model_file(options.folder / name).suffix][1]]
+        runtimes += [] if options.without_openvino else ["openvino"]
         for threads in options.threads:
             runners = measure(options.folder / name, threads, runtimes, options.rounds)
             print(f"| {' | '.join(row(options.folder / name, threads, runners, peak))} |", flush=True)

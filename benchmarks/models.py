@@ -1,4 +1,4 @@
-"""Downloads or exports the speed set. Each model gets a folder with its ONNX file and `inputs0.npz`."""
+"""Downloads or exports the speed set. Each model gets a folder with its file and `inputs0.npz`."""
 
 import shutil
 import subprocess
@@ -149,6 +149,47 @@ def silero_vad(folder):
     return {"input": hum(576)[None], "state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16_000)}
 
 
+def forest(folder):
+    from skl2onnx import to_onnx
+    from sklearn.datasets import make_classification
+    from sklearn.ensemble import RandomForestClassifier
+
+    rows, labels = make_classification(5000, 30, n_informative=15, random_state=0)
+    rows = rows.astype(np.float32)
+    trees = RandomForestClassifier(100, max_depth=10, random_state=0).fit(rows, labels)
+    (folder / "model.onnx").write_bytes(to_onnx(trees, rows[:1], options={"zipmap": False}).SerializeToString())
+    return {"X": rows[:1]}
+
+
+def keras_network(folder, name, *, in_integers):
+    """Random weights, with batch norms set as for `mobilenetv2`."""
+    import keras
+    import tensorflow as tf
+
+    keras.utils.set_random_seed(0)
+    network, random = (
+        getattr(keras.applications, name)(weights=None, classifier_activation=None),
+        np.random.default_rng(0),
+    )
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+            layer.beta.assign(random.uniform(0.5, 1.5, layer.beta.shape))
+            layer.gamma.assign(random.uniform(0.5, 1, layer.gamma.shape))
+    images = np.kron(random.uniform(-1, 1, (8, 14, 14, 3)), np.ones((1, 16, 16, 1))).astype(np.float32)
+    network(images, training=True)
+    single = keras.Input(batch_shape=(1, 224, 224, 3))
+    converter, example = tf.lite.TFLiteConverter.from_keras_model(keras.Model(single, network(single))), images[:1]
+    if in_integers:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: ([image[None]] for image in images)
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+        converter.inference_input_type = converter.inference_output_type = tf.int8
+        example = np.rint(example * 127).astype(np.int8)
+    (folder / "model.tflite").write_bytes(converter.convert())
+    return {"0": example}
+
+
 SPEED_SET = {
     "resnet50": resnet50,
     "mobilenetv2": mobilenetv2,
@@ -159,6 +200,11 @@ SPEED_SET = {
     "whisper-tiny-encoder": whisper_encoder,
     "distilgpt2-decode": distilgpt2_decode,
     "silero-vad": silero_vad,
+    "forest-100": forest,
+    "resnet50-tflite": lambda folder: keras_network(folder, "ResNet50", in_integers=False),
+    "mobilenetv2-tflite": lambda folder: keras_network(folder, "MobileNetV2", in_integers=False),
+    "resnet50-int8": lambda folder: keras_network(folder, "ResNet50", in_integers=True),
+    "mobilenetv2-int8": lambda folder: keras_network(folder, "MobileNetV2", in_integers=True),
 }
 
 

@@ -18,7 +18,7 @@ def opweave_loader():
 
     def load(path, threads):
         model = opweave.load(path, threads=threads, strict=True)
-        return lambda feeds: list(model.run(feeds).values())
+        return lambda feeds: list(model.run(list(feeds.values()) if path.endswith(".tflite") else feeds).values())
 
     return load
 
@@ -43,12 +43,44 @@ def openvino_loader():
         # Left alone, OpenVINO computes in bfloat16 on CPUs that have it.
         settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
         request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-        return lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())
+        is_by_position = path.endswith(".tflite")
+        return lambda feeds: list(
+            request.infer(list(feeds.values()) if is_by_position else feeds, share_inputs=True).to_tuple()
+        )
 
     return load
 
 
-LOADERS = {"opweave": opweave_loader, "onnxruntime": onnxruntime_loader, "openvino": openvino_loader}
+def litert_loader(kernels="AUTO"):
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    def load(path, threads):
+        interpreter = Interpreter(path, num_threads=threads, experimental_op_resolver_type=OpResolverType[kernels])
+        interpreter.allocate_tensors()
+        inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+
+        def run(feeds):
+            for detail, array in zip(inputs, feeds.values()):
+                interpreter.set_tensor(detail["index"], array)
+            interpreter.invoke()
+            return [interpreter.get_tensor(detail["index"]) for detail in outputs]
+
+        return run
+
+    return load
+
+
+LOADERS = {
+    "opweave": opweave_loader,
+    "onnxruntime": onnxruntime_loader,
+    "litert": litert_loader,  # With XNNPACK.
+    "litert-reference": lambda: litert_loader("BUILTIN_REF"),
+    "openvino": openvino_loader,
+}
+
+
+def model_file(folder):
+    return next(path for path in sorted(folder.iterdir()) if path.suffix in (".onnx", ".tflite"))
 
 
 def peak_bytes():
@@ -63,7 +95,7 @@ def serve(pipe, runtime, folder, threads):
     try:
         load = LOADERS[runtime]()
         start = time.perf_counter()
-        run = load(str(next(folder.glob("*.onnx"))), threads)
+        run = load(str(model_file(folder)), threads)
         answer = run(feeds)
     except Exception as error:
         pipe.send(" ".join(str(error).split())[:200])

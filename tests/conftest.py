@@ -33,7 +33,7 @@ def vector_width(request, monkeypatch):
     monkeypatch.setenv(FORCING_VARIABLE, request.param)
 
 
-@pytest.fixture(params=[*host_targets(), "avx512-shaped", "neon-shaped"])
+@pytest.fixture(params=[*host_targets(), "avx512vnni-shaped", "neondot-shaped"])
 def tiling(request, monkeypatch):
     """Also the lanes and tiles of other instruction sets, which LLVM fits to this CPU's registers."""
     name, _, shaped = request.param.partition("-")
@@ -41,7 +41,8 @@ def tiling(request, monkeypatch):
         monkeypatch.setenv(FORCING_VARIABLE, name)
         return
     widest = next(iter(host_targets().values()))
-    imitation = replace(widest, name=request.param, lanes=TARGETS[name].lanes, registers=TARGETS[name].registers)
+    shape = {field: getattr(TARGETS[name], field) for field in ("lanes", "registers", "multiplies_bytes")}
+    imitation = replace(widest, name=request.param, **shape)
     monkeypatch.setitem(host_targets(), request.param, imitation)
     monkeypatch.setenv(FORCING_VARIABLE, request.param)
 

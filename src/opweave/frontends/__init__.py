@@ -11,7 +11,7 @@ from opweave.frontends.source import SourceModel
 def read_model(source: str | os.PathLike[str] | bytes) -> SourceModel:
     """A FlatBuffer says what it is in its second word."""
     files = Files(source)
-    if files.content[4:8] in (b"TFL3", b"CIR0"):
+    if bytes(files.content[4:8]) in (b"TFL3", b"CIR0"):
         from opweave.frontends.tflite.model import read_tflite
 
         return read_tflite(files)

@@ -17,7 +17,7 @@ from opweave.loops.nest import indices_in
 
 
 @dataclass(frozen=True)
-class _View:
+class View:
     dtype: DType
     shape: Shape
     element: Callable[[Index], Expr]
@@ -47,7 +47,7 @@ class Composer:
         self._bodies: dict[Node, Value] = {}
 
     def operand(self, value: Value) -> Operand:
-        return _View(value.dtype, value.shape, lambda index: self.element(value, index))
+        return View(value.dtype, value.shape, lambda index: self.element(value, index))
 
     def element(self, value: Value, index: Index) -> Expr:
         key = _key(self._aliases.get(value, value), index)

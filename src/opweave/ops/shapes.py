@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.broadcasting import as_value, broadcast_shapes, stretchable, with_rank
@@ -23,6 +25,7 @@ __all__ = [
     "broadcast_to",
     "broadcast_with",
     "concat",
+    "extend",
     "flip",
     "full_like",
     "iota",
@@ -176,6 +179,8 @@ def slice_axis(x: Value, axis: int, start: Dim, stop: Dim, step: Dim = 1) -> Val
 
     first, sign = within(start), 1 - 2 * backwards
     count = dims.ceil_div(dims.maximum((within(stop) - first) * sign, 0), dims.maximum(step * sign, 1))
+    if isinstance(span := stop - start, int) and span >= 0 and step == 1:
+        count = dims.minimum(count, span)  # Always so, but not provably: x[i : i + 1] has at most one element.
     return _strided(x, axis, first, step, dims.maximum(count, 0))
 
 
@@ -213,6 +218,16 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Any = None)
         if not dims.never_negative(a) or not dims.never_negative(b):
             padded = narrow(padded, axis, dims.maximum(-a, 0), size + a + b)
     return padded
+
+
+def extend(x: Value, axis: int, count: Dim) -> Value:
+    """With `count` zeros at the end of an axis."""
+    if x.constant is None or not isinstance(count, int):
+        after = [count if other == axis else 0 for other in range(x.rank)]
+        return pad(x, (0,) * x.rank, after)
+    # Unlike padding, joining two constants is folded whatever their size.
+    shape = [count if other == axis else size for other, size in enumerate(x.constant.shape)]
+    return concat([x, x.graph.constant(np.zeros(shape, x.dtype))], axis)
 
 
 def positions_along(x: Value, axis: int) -> Value:

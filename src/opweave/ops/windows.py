@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from opweave import ops
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -98,7 +96,7 @@ def _phase_filters(weights: Value, strides: Sequence[int], groups: int) -> Value
     *window, channels, filters = weights.shape
     rank, taps = len(window), [dims.ceil_div(size, stride) for size, stride in zip(window, strides)]
     for axis, stride in enumerate(strides):
-        weights = _extended(weights, axis, taps[axis] * stride - window[axis])
+        weights = ops.extend(weights, axis, taps[axis] * stride - window[axis])
     split = [size for pair in zip(taps, strides) for size in pair]
     weights = ops.reshape(weights, (*split, channels, groups, filters // groups))
     order = (*range(0, 2 * rank, 2), 2 * rank, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank + 2)
@@ -106,16 +104,6 @@ def _phase_filters(weights: Value, strides: Sequence[int], groups: int) -> Value
     for axis in range(rank):
         weights = weights if taps[axis] == 1 else ops.flip(weights, axis)
     return weights
-
-
-def _extended(weights: Value, axis: int, count: Dim) -> Value:
-    """With `count` zeros at the end of an axis."""
-    if weights.constant is None or not isinstance(count, int):
-        after = [count if other == axis else 0 for other in range(weights.rank)]
-        return ops.pad(weights, (0,) * weights.rank, after)
-    # Unlike padding, joining two constants is folded whatever their size.
-    shape = [count if other == axis else size for other, size in enumerate(weights.constant.shape)]
-    return ops.concat([weights, weights.graph.constant(np.zeros(shape, weights.dtype))], axis)
 
 
 def pool(x: Value, function: str, window: Sequence[int], sliding: Sliding) -> Value:

@@ -123,4 +123,5 @@ def _build(kind: str, parts: list[Any], archive: Any) -> Any:
                 for monomial, coefficient in parts
             )
     module, name, *fields = parts
-    return getattr(importlib.import_module(f"opweave.{module}"), name)(*fields)
+    record = getattr(importlib.import_module(f"opweave.{module}"), name)
+    return record(**{field.name: item for field, item in zip(dataclasses.fields(record), fields, strict=True)})

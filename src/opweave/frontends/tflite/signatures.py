@@ -115,7 +115,9 @@ def translate_operator(
     targets = [*node.outputs, *(node.inputs[at] if at < len(node.inputs) else None for at in forms.state)]
     if not any(tensor and tensor.encoding for tensor in (*node.inputs, *node.outputs)):
         return _call(forms.plain, node, values, options) or []
-    operands = [value and Operand(value, tensor and tensor.encoding) for value, tensor in zip(values, node.inputs)]
+    operands = [
+        value and Operand(value, tensor.encoding if tensor else None) for value, tensor in zip(values, node.inputs)
+    ]
     if key in _INTEGER_FORMS and (results := _call(_INTEGER_FORMS[key], node, operands, options)) is not None:
         return results
     if forms.on_stored:

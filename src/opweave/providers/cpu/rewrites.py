@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from opweave import ops
 from opweave.ir import dims
-from opweave.ir.dtypes import FLOAT32, NARROW_FLOATS
+from opweave.ir.dtypes import NARROW_FLOATS
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.contraction import Conv, MatMul
 from opweave.passes.rewriting import Rules
 from opweave.providers.cpu.kernels.products import MIN_FILTERS_PER_GROUP
+from opweave.providers.cpu.narrow_products import narrow_integer_product
 
 
 def narrow_products_in_float32(op: MatMul | Conv, a: Value, b: Value) -> Value | None:
@@ -19,7 +20,7 @@ def narrow_products_in_float32(op: MatMul | Conv, a: Value, b: Value) -> Value |
 
 
 def depthwise_in_two_dimensions(op: Conv, x: Value, weights: Value) -> Value | None:
-    if x.rank != 3 or x.dtype != FLOAT32 or op.groups == 1 or weights.shape[-2:] != (1, op.groups):
+    if x.rank != 3 or op.groups == 1 or weights.shape[-2:] != (1, op.groups):
         return None
     settings = (1, *op.strides), (1, *op.dilations), (0, *op.before), (0, *op.after), (1, *op.input_dilations)
     return ops.squeeze(apply(Conv(*settings, op.groups), ops.unsqueeze(x, [1]), ops.unsqueeze(weights, [0])), [1])
@@ -42,4 +43,5 @@ REWRITES: Rules = [
     ((MatMul, Conv), narrow_products_in_float32),
     ((Conv,), depthwise_in_two_dimensions),
     ((Conv,), depthwise_over_repeated_channels),
+    ((MatMul, Conv), narrow_integer_product),
 ]

@@ -1,4 +1,4 @@
-"""The translations of TFLite and Circle operators, a module for each family. Importing this package registers them all."""
+"""The translations of TFLite and Circle operators, a module for each family. Importing this registers them all."""
 
 import importlib
 import pkgutil

@@ -272,19 +272,26 @@ class Function:
             return vector
         return combine(*(self.emit(Type(vector.type.element), f"extractelement {vector}, i32 {at}") for at in (0, 1)))
 
+    def add_neighbours(self, vector: Reg) -> Reg:
+        if vector.type.lanes == 2:
+            return self.across_lanes(vector, lambda a, b: a + b)
+        even, odd = (self.shuffle(vector, vector, range(at, vector.type.lanes, 2)) for at in (0, 1))
+        return even + odd
+
     def any_lane(self, mask: Reg) -> Reg:
         return mask if mask.type.lanes == 1 else self.external(f"llvm.vector.reduce.or.{mask.type.mangled}", I1, mask)
 
-    def load(self, value_type: Type, address: Reg, mask: Reg | None = None) -> Reg:
+    def load(self, value_type: Type, address: Reg, mask: Reg | None = None, alignment: int = 0) -> Reg:
         """A vector of addresses gathers. Lanes outside the mask are not read, and are zero."""
+        alignment = alignment or value_type.alignment
         if mask is None and address.type.lanes == 1:
-            return self.emit(value_type, f"load {value_type}, {address}, align {value_type.alignment}")
+            return self.emit(value_type, f"load {value_type}, {address}, align {alignment}")
         name = f"llvm.masked.{'load' if address.type.lanes == 1 else 'gather'}.{value_type.mangled}"
         return self.external(
             f"{name}.{address.type.mangled}",
             value_type,
             address,
-            self.constant(value_type.alignment, I32),
+            self.constant(alignment, I32),
             mask or self.constant(1, value_type.of("i1")),
             self.constant(0, value_type),
         )

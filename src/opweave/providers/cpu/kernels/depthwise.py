@@ -11,9 +11,12 @@ from opweave.ir.prims.contraction import Conv
 from opweave.loops.fusion import Access
 from opweave.providers.cpu.codegen.builder import PTR, Reg, Type
 from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.codegen.numbers import memory_type
+from opweave.providers.cpu.kernels.dots import Dot
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
 from opweave.providers.cpu.kernels.support import Epilogue, even_share, zero_row
 from opweave.providers.cpu.lowering import Lowering
+from opweave.providers.cpu.narrow_products import NarrowConv
 
 MAX_WINDOW = 64  # Taps along a row are unrolled.
 MAX_PIXELS = 8
@@ -29,6 +32,7 @@ def _unsuited(node: Node) -> str | None:
     return None
 
 
+@cpu_kernel(NarrowConv, [Access.OFTEN, Access.STORED], takes_epilogue=True, constraint=_unsuited)
 @cpu_kernel(Conv, [Access.OFTEN, Access.STORED], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_unsuited)
 def depthwise(lowering: Lowering, node: Node) -> None:
     """A unit of work is one row of the output, which is made a few pixels at a time."""
@@ -51,7 +55,8 @@ def depthwise(lowering: Lowering, node: Node) -> None:
 
     emitter = Emitter(lowering.module)
     f, size = emitter.f, emitter.size
-    vector = Type("float", emitter.width_for(channels, 1))
+    dot, element = Dot(x.dtype, weights.dtype), memory_type(x.dtype)
+    vector = Type(dot.word.element, emitter.width_for(channels, 1))
     table = f.stack(PTR, window_height * len(columns))
 
     def point_at_inputs() -> None:
@@ -61,27 +66,31 @@ def depthwise(lowering: Lowering, node: Node) -> None:
                 with emitter.scope({source_row: top + down * op.dilations[0], source_column: left + across}):
                     is_inside = f.compare("ult", emitter.index(source_row.dim), size(x.shape[1]))
                     is_inside &= f.compare("ult", emitter.index(source_column.dim), size(x.shape[2]))
-                    inside = emitter.pointer(source.buffer).at(emitter.index(source.offset))
+                    inside = emitter.pointer(source.buffer).at(emitter.index(source.offset), element)
                     f.store(
                         f.select(is_inside, inside, emitter.pointer(zeros)), table.at(down * len(columns) + at, PTR)
                     )
+
+    def words(address: Reg) -> Reg:
+        """An int16 is a pair whose other half is zero."""
+        return f.load(vector.of(element.element), address, emitter.mask).convert("zext", vector.element)
 
     def convolve() -> None:
         offset = emitter.index(channel.dim, first_lane=True)
         sums = [f.variable(0, vector) for _ in range(pixels)]
         with f.loop(0, window_height) as down:
-            line = emitter.pointer(filters).at(down * (window_width * size(channels)) + offset)
+            line = emitter.pointer(filters).at(down * (window_width * size(channels)) + offset, element)
 
             @functools.cache  # A tap is loaded when first needed, so that a wide window does not fill the registers.
             def weight(tap: int) -> Reg:
-                return f.load(vector, line.at(tap * size(channels)), emitter.mask)
+                return words(line.at(tap * size(channels), element))
 
             for at, across in enumerate(columns):
-                item = f.load(vector, f.load(PTR, table.at(down * len(columns) + at, PTR)).at(offset), emitter.mask)
+                item = words(f.load(PTR, table.at(down * len(columns) + at, PTR)).at(offset, element))
                 for pixel, total in enumerate(sums):
                     tap, between = divmod(across - pixel * stride, dilation)
                     if not between and 0 <= tap < window_width:
-                        total.set(f.fma(item, weight(tap), total.get()))
+                        total.set(dot.add(total.get(), item, weight(tap)))
         epilogue.store_vectors(
             emitter, [total.get() for total in sums], column, first, size(width) if width % pixels != 0 else None
         )

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions in float32, as one tiled product.
+"""Matrix products and convolutions of float32 or of narrow integers, as one tiled product.
 
 A convolution is an implicit product: each tap of each output pixel is a pointer to the input's channels there, or to
 zeros beyond the border. So the input is neither copied nor padded.
@@ -14,7 +14,7 @@ import numpy as np
 
 from opweave.ir import dims, expr
 from opweave.ir.dims import Dim, Shape, Variable
-from opweave.ir.dtypes import FLOAT32
+from opweave.ir.dtypes import Array
 from opweave.ir.expr import Expr, Index, Literal, Load
 from opweave.ir.graph import Node
 from opweave.ir.prims.contraction import Conv, MatMul
@@ -22,8 +22,10 @@ from opweave.loops.fusion import Access
 from opweave.loops.nest import Nest, typical
 from opweave.providers.cpu.codegen.builder import F32, I8, PTR, Reg
 from opweave.providers.cpu.codegen.emitter import Emitter
+from opweave.providers.cpu.codegen.numbers import memory_type
 from opweave.providers.cpu.codegen.units import each_block
 from opweave.providers.cpu.kernels import tiles
+from opweave.providers.cpu.kernels.dots import Dot
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
 from opweave.providers.cpu.kernels.support import (
     MAX_UNROLLED_COST,
@@ -35,8 +37,10 @@ from opweave.providers.cpu.kernels.support import (
 )
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
+from opweave.providers.cpu.narrow_products import NarrowConv, NarrowMatMul
 from opweave.providers.cpu.tape import Buffer
 
+READS = (Access.OFTEN, Access.ONCE)
 MAX_SHALLOW_DEPTH = 128
 MIN_FILTERS_PER_GROUP = 4  # With fewer, vectors across the groups do better than mostly empty tiles.
 
@@ -48,11 +52,15 @@ class Product:
     batches: Dim
     rows: Dim
     taps: Dim
-    depth: Dim
+    depth: Dim  # In words.
     columns: Dim
     source: Callable[[Dim, Dim, Dim], tuple[Load, Shape]]  # By batch, row and tap: the first element, and margins.
     matrix: Callable[[Dim], Dim]  # By batch: which of the packed matrices it uses.
     result: Callable[[Dim, Dim, Dim], Index]  # By batch, row and column.
+
+
+def _dot(node: Node) -> Dot:
+    return Dot(*(value.dtype for value in node.inputs))
 
 
 def _not_worth_packing(node: Node) -> str | None:
@@ -61,9 +69,8 @@ def _not_worth_packing(node: Node) -> str | None:
     return "packing would cost more than the product" if b.constant is None and is_used_once else None
 
 
-@cpu_kernel(
-    MatMul, [Access.OFTEN, Access.ONCE], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_not_worth_packing
-)
+@cpu_kernel(NarrowMatMul, READS, takes_epilogue=True, constraint=_not_worth_packing)
+@cpu_kernel(MatMul, READS, takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_not_worth_packing)
 def matmul(lowering: Lowering, node: Node) -> None:
     a, b = node.inputs
     shape = node.output.shape
@@ -78,7 +85,7 @@ def matmul(lowering: Lowering, node: Node) -> None:
         batches=dims.product(shape[:split]),
         rows=dims.product(shape[split:-1]),
         taps=1,
-        depth=b.shape[-2],
+        depth=b.shape[-2] // _dot(node).group,
         columns=shape[-1],
         source=lambda batch, row, tap: (left((*expr.stretched_index(a.shape, position(batch, row)), 0)), ()),
         matrix=lambda batch: dims.flat_index(
@@ -86,13 +93,10 @@ def matmul(lowering: Lowering, node: Node) -> None:
         ),
         result=lambda batch, row, column: (*position(batch, row), column),
     )
-    tile = tiles.choose_tile(lowering.target, product.rows, product.columns)
+    tile = tiles.choose_tile(lowering.target, product.rows, product.columns, _dot(node))
     matrices, (depth, columns) = b.shape[:-2], b.shape[-2:]
     if (array := b.constant) is not None:
-        packed_shape = (*array.shape[:-2], dims.evaluate(tile.panels(columns), {}), array.shape[-2], tile.columns)
-        packed: Buffer = lowering.weights(
-            array, tile.columns, packed_shape, lambda out: tiles.pack_panels(np.moveaxis(out, -3, 0), array)
-        )
+        packed = _pack_constant(lowering, tile, array, array.ndim - 2)
     else:
         right = lowering.composer().operand(b)
         packed = _pack_at_run_time(
@@ -106,10 +110,11 @@ def _unsuited_to_tiles(node: Node) -> str | None:
     filters = node.inputs[1].shape[-1]
     if node.op.groups > 1 and typical(filters) < MIN_FILTERS_PER_GROUP * node.op.groups:
         return "its groups are too narrow"
-    return None
+    return None if node.inputs[1].shape[-2] % _dot(node).group == 0 else "its depth is not whole words"
 
 
-@cpu_kernel(Conv, [Access.OFTEN, Access.ONCE], takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_unsuited_to_tiles)
+@cpu_kernel(NarrowConv, READS, takes_epilogue=True, constraint=_unsuited_to_tiles)
+@cpu_kernel(Conv, READS, takes_epilogue=True, dtypes=ONLY_FLOAT32, constraint=_unsuited_to_tiles)
 def conv(lowering: Lowering, node: Node) -> None:
     op, (x, weights), shape = node.op, node.inputs, node.output.shape
     assert isinstance(op, Conv)
@@ -131,19 +136,16 @@ def conv(lowering: Lowering, node: Node) -> None:
         batches=op.groups,
         rows=dims.product(shape[:-1]),
         taps=dims.product(taps),
-        depth=channels * window[-1] if is_run else channels,
+        depth=channels // _dot(node).group * (window[-1] if is_run else 1),
         columns=filters,
         source=source,
         matrix=lambda group: group,
         result=lambda group, row, column: (*dims.split_index(row, shape[:-1]), group * filters + column),
     )
-    tile = tiles.choose_tile(lowering.target, product.rows, filters)
+    tile = tiles.choose_tile(lowering.target, product.rows, filters, _dot(node))
     if (array := weights.constant) is not None:
         by_group = np.moveaxis(array.reshape(*array.shape[:-1], op.groups, dims.evaluate(filters, {})), -2, 0)
-        packed_shape = (op.groups, dims.evaluate(tile.panels(filters), {}), *array.shape[:-1], tile.columns)
-        packed: Buffer = lowering.weights(
-            array, (op.groups, tile.columns), packed_shape, lambda out: tiles.pack_panels(out.swapaxes(0, 1), by_group)
-        )
+        packed = _pack_constant(lowering, tile, by_group, 1)
     else:
         right = lowering.composer().operand(weights)
 
@@ -154,6 +156,18 @@ def conv(lowering: Lowering, node: Node) -> None:
     _multiply(lowering, node, product, tile, packed)
 
 
+def _pack_constant(lowering: Lowering, tile: Tile, array: Array, outer: int) -> Buffer:
+    """From [*outer, ..., depth, columns] to [*outer, panels, ..., words, panel width, elements of a word]."""
+    *leading, depth, columns = array.shape
+    words, group = (*leading, depth // tile.dot.group), tile.dot.group
+    shape = (*words[:outer], dims.evaluate(tile.panels(columns), {}), *words[outer:], tile.columns, group)
+
+    def pack(packed: Array) -> None:
+        tiles.pack_panels(np.moveaxis(packed, outer, 0).swapaxes(-1, -2), array.reshape(*words, group, columns))
+
+    return lowering.weights(array, (outer, tile.columns, group), shape, pack)
+
+
 def _pack_at_run_time(
     lowering: Lowering,
     tile: Tile,
@@ -162,12 +176,13 @@ def _pack_at_run_time(
     columns: Dim,
     element: Callable[[Index, Index, Dim], Expr],
 ) -> Buffer:
-    shape = (*outer, tile.panels(columns), *inner, tile.columns)
+    group, dtype = tile.dot.group, tile.dot.right
+    shape = (*outer, tile.panels(columns), *inner[:-1], inner[-1] // group, tile.columns, group)
     variables, index = expr.loop_over(shape)
-    column = index[len(outer)] * tile.columns + index[-1]
-    item = element(index[: len(outer)], index[len(outer) + 1 : -1], column)
-    buffer = lowering.allocate(dims.product(shape) * 4)
-    padded = expr.guard((columns - 1 - column,), item, Literal(FLOAT32, 0))
+    column = index[len(outer)] * tile.columns + index[-2]
+    item = element(index[: len(outer)], (*index[len(outer) + 1 : -3], index[-3] * group + index[-1]), column)
+    buffer = lowering.allocate(dims.product(shape) * dtype.itemsize)
+    padded = expr.guard((columns - 1 - column,), item, Literal(dtype, 0))
     lowering.nest(Nest(variables, buffer, dims.flat_index(index, shape), padded))
     return buffer
 
@@ -199,10 +214,10 @@ def _multiply(lowering: Lowering, node: Node, product: Product, tile: Tile, pack
     emitter = Emitter(lowering.module)
     f, size, scratch = emitter.f, emitter.size, Scratch(emitter)
     table, sums = scratch.take(block_rows * product.taps * 8), f.stack(F32, tile.rows * tile.columns)
-    panel_size = size(depth * tile.columns)
+    panel_bytes = size(depth * tile.line_bytes)
 
     def pointer() -> Reg:
-        inside = emitter.pointer(source.buffer).at(emitter.index(source.offset))
+        inside = emitter.pointer(source.buffer).at(emitter.index(source.offset), memory_type(source.dtype))
         return f.select(emitter.within(margins), inside, emitter.pointer(zeros)) if zeros else inside
 
     def through_memory() -> None:
@@ -228,12 +243,14 @@ def _multiply(lowering: Lowering, node: Node, product: Product, tile: Tile, pack
                 f.store(pointer(), entries.at(this_tap * tile.rows, PTR))
         passes = (rows + (tile.rows - 1)) // tile.rows
         step = tiles.prefetch_step(f, tile, passes) if block_tiles > 1 or blocks == 1 else 0
-        matrix = emitter.pointer(packed).at(emitter.index(product.matrix(batch.dim) * panels * depth * tile.columns))
+        matrix = emitter.pointer(packed).at(
+            emitter.index(product.matrix(batch.dim) * panels * depth * tile.line_bytes), I8
+        )
 
         with f.loop(first_panel, last_panel) as panel, f.loop(0, 1 if block_tiles == 1 else passes) as number:
-            weights, top = matrix.at(panel * panel_size), number * tile.rows
+            weights, top = matrix.at(panel * panel_bytes, I8), number * tile.rows
             height, first_column = f.minimum(rows - top, tile.rows), panel * tile.columns
-            upcoming = weights.at(panel_size).at(number * tiles.prefetched_bytes(tile, step, size(depth)), I8)
+            upcoming = weights.at(panel_bytes, I8).at(number * tiles.prefetched_bytes(tile, step, size(depth)), I8)
             if block_tiles > 1:
                 with f.loop(0, height) as at, emitter.scope({row: first_row + top + at}):
                     epilogue.prefetch(emitter, first_column, tile.columns)

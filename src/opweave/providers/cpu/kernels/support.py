@@ -57,7 +57,7 @@ class Epilogue:
         self, lowering: Lowering, node: Node, index: Index, column: Variable, scale: Expr | None = None
     ) -> None:
         self._column = column
-        total: Expr = Load(FLOAT32, self, column.dim)
+        total: Expr = Load(node.output.dtype, self, column.dim)
         self._total = total
         total = total if scale is None else Apply(FLOAT32, "multiply", (total, scale))
         self._buffer, self._offset, self._value = lowering.epilogue(node, index, total)

@@ -1,7 +1,7 @@
 """The micro-kernel behind every product: a tile of sums kept in registers.
 
 It broadcasts from rows of A, which it finds through a table of pointers and which need no packing, and multiplies by
-a panel of B that is packed as [depth, columns]. A convolution has one row of the table for each tap.
+a panel of B that is packed as [depth, columns] words. A convolution has one row of the table for each tap.
 """
 
 from __future__ import annotations
@@ -14,13 +14,15 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import Array
 from opweave.loops.nest import typical
-from opweave.providers.cpu.codegen.builder import F32, I8, I64, PTR, Function, Module, Number, Reg, Type
+from opweave.providers.cpu.codegen.builder import I8, I64, PTR, Function, Module, Number, Reg, Type
+from opweave.providers.cpu.kernels.dots import Dot
 from opweave.providers.cpu.target import Target
 
 MAX_ROWS = 8  # Each needs a general register for its pointer.
 UNROLL = 4
 CACHE_LINE = 64
 FMA_LATENCY = 4
+FLOATS = Dot()
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,21 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    dot: Dot = FLOATS
 
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
 
     @property
+    def line_bytes(self) -> int:
+        """Of a panel, for one word of depth."""
+        return self.columns * self.dot.weight_bytes
+
+    @property
     def prefetches(self) -> int:
         """In each unrolled step: enough for two passes over a panel to fetch the next one."""
-        return -(-UNROLL * self.columns * 4 // CACHE_LINE // 2)
+        return -(-UNROLL * self.line_bytes // CACHE_LINE // 2)
 
     def cycles(self, rows: int) -> float:
         """For one step of depth, on a core that does two loads and two multiply-adds a cycle."""
@@ -47,9 +55,10 @@ class Tile:
         return dims.ceil_div(columns, self.columns)
 
 
-def choose_tile(target: Target, rows: Dim, columns: Dim) -> Tile:
+def choose_tile(target: Target, rows: Dim, columns: Dim, dot: Dot = FLOATS) -> Tile:
     """The shape with the least work, counting what partial tiles waste."""
-    tiles = [Tile(min(MAX_ROWS, (target.registers - n - 1) // n), n, target.lanes) for n in (1, 2, 3, 4)]
+    free = target.registers - dot.spare_registers(target)
+    tiles = [Tile(min(MAX_ROWS, (free - n) // n), n, target.lanes, dot) for n in (1, 2, 3, 4)]
     height = rows if isinstance(rows, int) else 240
 
     def cost(tile: Tile) -> float:
@@ -71,7 +80,7 @@ def pack_panels(packed: Array, matrix: Array) -> None:
 
 @dataclass(frozen=True)
 class Operands:
-    """Offsets and strides are in elements."""
+    """Offsets and strides are in words, as is the depth."""
 
     table: Reg
     taps: Number
@@ -100,7 +109,7 @@ def multiply(f: Function, tile: Tile, rows: Reg, total_rows: Dim, operands: Oper
 
 def prefetch_step(f: Function, tile: Tile, passes: Number) -> Reg:
     """The step with which `passes` over one panel fetch the whole of the next. Each pass fetches its share."""
-    bytes_for_one_pass = UNROLL * tile.columns * 4 // tile.prefetches
+    bytes_for_one_pass = UNROLL * tile.line_bytes // tile.prefetches
     return f.minimum(f.binary("udiv", bytes_for_one_pass - 1, passes) + 1, CACHE_LINE)
 
 
@@ -110,19 +119,20 @@ def prefetched_bytes(tile: Tile, step: Number, depth: Number) -> Number:
 
 def accumulate(f: Function, tile: Tile, rows: int, operands: Operands) -> list[list[Reg]]:
     """The sums of each row, as vectors. `result` is not written."""
-    vector, depth = Type("float", tile.lanes), operands.depth
+    dot, vector, depth = tile.dot, Type(tile.dot.word.element, tile.lanes), operands.depth
     sums = [[f.variable(0, vector) for _ in range(tile.vectors)] for _ in range(rows)]
     panel, upcoming = f.variable(operands.panel), f.variable(operands.upcoming)
 
     def steps(sources: list[Reg], at: Reg, count: int) -> None:
         for step in range(count):
-            line = panel.get().at(step * tile.columns)
-            weights = [f.load(vector, line.at(n * tile.lanes)) for n in range(tile.vectors)]
+            line = panel.get().at(step * tile.line_bytes, I8)
+            starts = [line.at(n * tile.lanes * dot.weight_bytes, I8) for n in range(tile.vectors)]
+            weights = [dot.load_weights(f, start, tile.lanes) for start in starts]
             for source, row in zip(sources, sums):
-                item = f.coerce(f.load(F32, source.at(at).at(step)), vector)
+                item = f.coerce(f.load(dot.word, source.at(at).at(step), alignment=dot.left.itemsize), vector)
                 for weight, total in zip(weights, row):
-                    total.set(f.fma(item, weight, total.get()))
-        panel.set(panel.get().at(count * tile.columns))
+                    total.set(dot.add(total.get(), item, weight))
+        panel.set(panel.get().at(count * tile.line_bytes, I8))
 
     with f.loop(0, operands.taps) as tap:
         entries = operands.table.at(tap * tile.rows, PTR)
