@@ -9,6 +9,8 @@ An operator with quantised tensors takes the first of these that applies:
 1. its `@integer_form`, which gets `Operand`s and may return None to pass;
 2. if it is registered `on_stored`, the plain translation of the stored integers;
 3. the plain translation of the real numbers, whose results are then quantised.
+
+One that is registered `on_operands` has a single translation, which always gets `Operand`s.
 """
 
 from __future__ import annotations
@@ -66,6 +68,7 @@ class Forms:
     state: tuple[int, ...]
     subgraph_options: tuple[str, ...]
     has_raw_options: bool
+    on_operands: bool
 
 
 FORMS: dict[tuple[str, str], Forms] = {}
@@ -77,6 +80,7 @@ def tflite_op(
     *,
     domain: str = "builtin",
     on_stored: bool = False,
+    on_operands: bool = False,
     state: tuple[int, ...] = (),
     subgraphs: tuple[str, ...] = (),
     raw_options: bool = False,
@@ -89,7 +93,7 @@ def tflite_op(
 
     def decorate(function: F) -> F:
         register("tflite", domain, name, Translation(1, None, function))
-        FORMS[domain, name] = Forms(function, on_stored, state, subgraphs, raw_options)
+        FORMS[domain, name] = Forms(function, on_stored, state, subgraphs, raw_options, on_operands)
         return function
 
     return decorate
@@ -113,11 +117,13 @@ def translate_operator(
     if len(node.custom_options) and not forms.has_raw_options:
         options = {**options, **_flexbuffer_map(node.custom_options)}
     targets = [*node.outputs, *(node.inputs[at] if at < len(node.inputs) else None for at in forms.state)]
-    if not any(tensor and tensor.encoding for tensor in (*node.inputs, *node.outputs)):
+    if not forms.on_operands and not any(tensor and tensor.encoding for tensor in (*node.inputs, *node.outputs)):
         return _call(forms.plain, node, values, options) or []
     operands = [
         value and Operand(value, tensor.encoding if tensor else None) for value, tensor in zip(values, node.inputs)
     ]
+    if forms.on_operands:
+        return _call(forms.plain, node, operands, options) or []
     if key in _INTEGER_FORMS and (results := _call(_INTEGER_FORMS[key], node, operands, options)) is not None:
         return results
     if forms.on_stored:

@@ -79,6 +79,7 @@ class Tensor:
     data: Array | None
     is_variable: bool
     is_resource: bool
+    was_sparse: bool = False
 
 
 def item(items: Sequence[object], index: int, what: str) -> int:
@@ -114,7 +115,8 @@ class TensorReader:
         data, is_variable = self._data(table), table.scalar(5, "bool", False)
         encoding = self._encoding(table.table(4), dtype, example) if dtype in INTEGERS else None
         known_shape = shape if has_rank else None
-        return Tensor(table.string(3), dtype, known_shape, example, encoding, data, is_variable, code == RESOURCE)
+        flags = is_variable, code == RESOURCE, table.has(6)
+        return Tensor(table.string(3), dtype, known_shape, example, encoding, data, *flags)
 
     def _data(self, table: Table) -> Array | None:
         if not (index := table.scalar(2, "uint32")) and not self._buffers:
