@@ -55,6 +55,8 @@ SPECIFIED = [
         Case("nan_shows", "Attention", [means(0, np.nan, 0), *UNIFORM[1:], np.ones((3, 3), bool)], opset=23),
         means(3, np.nan, 3),
     ),
+    (Case("short_integer_mask", "Attention", [*UNIFORM, np.int8([[7, 7]])], opset=24), means(1.5, 1.5, 1.5)),
+    (Case("double_values", "Attention", [*UNIFORM[:2], UNIFORM[2].astype(np.float64)], opset=23), means(3, 3, 3)),
 ]
 
 ERRORS = [

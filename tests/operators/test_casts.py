@@ -17,6 +17,7 @@ CASES = [
     Case("overflows", "Cast", [LARGE], {"to": TensorProto.FLOAT16}),
     Case("from_bool", "CastLike", [np.array([True, False]), normal(0, dtype=np.float64)]),
     Case("float", "BitCast", [LARGE], {"to": TensorProto.INT32}, opset=26),
+    Case("same", "BitCast", [LARGE], {"to": TensorProto.FLOAT}, opset=26),
 ]
 
 # ONNX Runtime lacks these or departs from the specification, which gives the results.

@@ -26,6 +26,7 @@ CASES = [
     Case("zero_row", "LpNormalization", [np.float32([[0, 0], [3, -4]])]),
     Case("l1", "LpNormalization", [IMAGES], {"p": 1, "axis": 1}),
     Case("default_axes", "MeanVarianceNormalization", [IMAGES]),
+    Case("half_scale", "LayerNormalization", [IMAGES, normal(4, dtype=np.float16)], opset=16),
 ]
 
 
@@ -49,6 +50,20 @@ SPECIFIED = [
             opset=18,
         ),
         np.float32([[-1, 1, 3, 7]]),
+    ),
+    (
+        Case(
+            "first_opset",
+            "BatchNormalization",
+            [np.float32([[[[1, 5]]]]), *np.float32([[3], [1], [1], [4]])],
+            {"consumed_inputs": [0, 0, 0, 1, 1], "is_test": 1, "epsilon": 0.0},
+            opset=1,
+        ),
+        np.float32([[[[1, 7]]]]),
+    ),
+    (
+        Case("default_alpha", "LRN", [np.float64([[[[1000]]]])], {"size": 1}),
+        np.float64([[[[1000 / (1 + float(np.float32(1e-4)) * 1e6) ** 0.75]]]]),
     ),
 ]
 

@@ -1,5 +1,5 @@
 import numpy as np
-from ml_dtypes import float8_e4m3fn, float8_e5m2
+from ml_dtypes import float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu
 from onnx import TensorProto
 from oracle import Case, Stored, normal
 from single_node import table_tests
@@ -95,6 +95,31 @@ SPECIFIED = [
     (
         Case("saturates", "QuantizeLinear", [np.float32([-1e10, 1e10]), HALF, np.array(0, np.int32)]),
         np.int32([-(2**31), 2**31 - 1]),
+    ),
+    *(
+        (
+            Case(
+                f"to_{dtype.__name__}",
+                "QLinearMatMul",
+                [
+                    *stored_as(np.int8, [[1, 2]], 1, 0),
+                    *stored_as(np.int8, [[3], [4]], 1, 0),
+                    *stored_as(dtype, 0, 2, 0.5)[1:],
+                ],
+            ),
+            np.array([[6]], dtype),
+        )
+        for dtype in (float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz)
+    ),
+    (
+        Case(
+            "power_of_two",
+            "DequantizeLinear",
+            [np.int8([-3, 5]), np.array(0.25, float8_e8m0fnu)],
+            {"output_dtype": TensorProto.FLOAT},
+            opset=24,
+        ),
+        np.float32([-0.75, 1.25]),
     ),
 ]
 

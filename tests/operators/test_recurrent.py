@@ -49,6 +49,7 @@ CASES = [
     layer("clip", "LSTM", direction="reverse", clip=0.4, fed=True),
     layer("coupled", "LSTM", input_forget=1),
     layer("activations", "LSTM", activations=["Sigmoid", "Elu", "LeakyRelu"], activation_alpha=[0.7, 0.2]),
+    layer("lengths", "GRU", lengths=LENGTHS),
 ]
 
 

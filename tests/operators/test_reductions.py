@@ -41,6 +41,7 @@ CASES = [
     Case("first", "ArgMin", [TIES.astype(np.int32)], {"axis": 1}),
     Case("last", "ArgMin", [TIES.T.copy()], {"select_last_index": 1}),
     Case("empty_batch", "ArgMax", [normal(0, 3)], {"axis": 1}),
+    *(Case("attribute", op, [BLOCK], {"axes": [1]}, opset=13) for op in ("ReduceL1", "ReduceSumSquare")),
 ]
 
 # ONNX Runtime lacks these or departs from the specification, which gives the results.

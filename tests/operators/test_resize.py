@@ -78,7 +78,28 @@ CASES = [
 ]
 
 
-TestTables = table_tests(cases=CASES)
+# ONNX Runtime lacks these.
+SPECIFIED = [
+    (
+        Case("first_opset", "Upsample", [np.float32([[[[0, 1]]]])], {"height_scale": 1.0, "width_scale": 2.0}, opset=1),
+        np.float32([[[[0, 0, 1, 1]]]]),
+    ),
+    (
+        Case("complex", "Upsample", [np.complex64([2, 4j])], {"scales": [2.0], "mode": "linear"}, opset=7),
+        np.complex64([2, 1 + 2j, 4j, 4j]),
+    ),
+    (
+        Case(
+            "thirds",
+            "Resize",
+            [np.float64([0, 1]), None, None, Stored(ints(3))],
+            {"mode": "linear", "coordinate_transformation_mode": "asymmetric"},
+        ),
+        np.float64([0, 2 / 3, 1]),
+    ),
+]
+
+TestTables = table_tests(cases=CASES, specified=SPECIFIED)
 
 
 @pytest.mark.parametrize("attributes", [{"mode": "nearest"}, {"mode": "linear", "antialias": 1}], ids=str)

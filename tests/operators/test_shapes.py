@@ -36,6 +36,7 @@ CASES = [
     Case("cutting", "Pad", [normal(2, 3), ints(1, -1, 0, 2), np.array(7, np.float32)]),
     Case("reflect", "Pad", [BLOCK, ints(2, 1), None, Stored(ints(-1))], {"mode": "reflect"}),
     Case("wrap", "Pad", [normal(2, 3), Stored(ints(1, 2, 0, 1))], {"mode": "wrap"}),
+    Case("attribute", "Unsqueeze", [BLOCK], {"axes": [0, 2]}, opset=11),
 ]
 
 # ONNX Runtime lacks these or departs from the specification, which gives the results.

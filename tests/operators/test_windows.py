@@ -71,7 +71,10 @@ CASES = [
 ]
 
 
-TestTables = table_tests(cases=CASES)
+# ONNX Runtime lacks this opset.
+SPECIFIED = [(Case("float_p", "LpPool", [np.float32([[[3, 4]]])], window(2, p=2.0), opset=1), np.float32([[[5]]]))]
+
+TestTables = table_tests(cases=CASES, specified=SPECIFIED)
 
 
 def run(op, inputs, provider, *, is_open=False, **attributes):

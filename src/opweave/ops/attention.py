@@ -82,7 +82,7 @@ def attend(
         masked = ops.where(mask, masked, -math.inf) if mask.dtype == BOOL else masked + mask
     weights = nn.softmax(masked if softmax_dtype is None else ops.cast(masked, softmax_dtype), axes=[-1])
     weights = ops.cast(weights, scores.dtype)
-    result = ops.matmul(weights, values)
+    result = ops.matmul(ops.cast(weights, values.dtype), values)
     if masks and may_mask_rows:
         # Found from the masks, not from NaN among the weights, so that a NaN in the data still shows.
         visible = (mask if mask.dtype == BOOL else ~ops.equal(mask, -math.inf) for mask in masks)

@@ -28,7 +28,8 @@ def gelu(x: Value) -> Value:
 
 @ops.in_wide_floats
 def gelu_tanh(x: Value) -> Value:
-    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+    # (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which does not cancel in the negative tail.
+    return x / (1 + ops.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x))))
 
 
 def softmax(x: Value, *, axes: Sequence[int]) -> Value:

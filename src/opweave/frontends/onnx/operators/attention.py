@@ -11,7 +11,7 @@ from opweave.frontends.onnx.operators.casts import float_dtype
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
-from opweave.ir.dtypes import BOOL, FLOAT64, INT64
+from opweave.ir.dtypes import BOOL, FLOAT64, INT64, INTEGERS
 from opweave.ir.graph import Value
 from opweave.ops import attention
 
@@ -33,7 +33,7 @@ def _covering(mask: Value, keys: Dim) -> Value:
     missing, none = keys - mask.shape[-1], (0,) * mask.rank
     message = "the mask has shape {}, but its last size may be at most the number of keys, {}."
     mask.graph.require(dims.at_most(0, missing), message, mask.shape, keys)
-    mask = mask if mask.dtype == BOOL else ops.widen(mask)
+    mask = ops.cast(mask, FLOAT64) if mask.dtype in INTEGERS else ops.widen(mask)
     after = (*none[1:], dims.maximum(missing, 0))
     padded = ops.pad(mask, none, after, False if mask.dtype == BOOL else -math.inf)
     return ops.require_shape(padded, (*mask.shape[:-1], keys), "the mask")

@@ -138,7 +138,7 @@ def layer_normalization(
     node: NodeContext,
 ) -> list[Value]:
     axes = range(ops.normalize_axis(axis, x.rank), x.rank)
-    scaled = _standardized(x, axes, epsilon, stash_type) * scale
+    scaled = ops.cast(_standardized(x, axes, epsilon, stash_type), scale.dtype) * scale
     result = scaled if bias is None else scaled + bias
     if node.output_count <= 1:
         return [result]

@@ -12,7 +12,7 @@ from opweave.errors import InvalidModelError, UnsupportedError
 from opweave.frontends.onnx.operators.windows import channels_first, channels_last
 from opweave.frontends.onnx.signatures import Floats, Ints, one_of, onnx_op
 from opweave.ir import dims
-from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, REALS, DType, extremes
+from opweave.ir.dtypes import COMPLEX128, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, NUMBERS, DType, extremes
 from opweave.ir.graph import Value
 from opweave.ops import resize
 from opweave.ops.resize import Filter, Rounding, Stretch
@@ -40,10 +40,10 @@ def _vector(name: str, vector: Value, count: int) -> Value:
     return ops.reshape(vector, (count,))
 
 
-def _floats(name: str, vector: Value, count: int) -> list[Value]:
+def _floats(name: str, vector: Value, count: int, dtype: DType = FLOAT32) -> list[Value]:
     if vector.dtype not in FLOATS:
         raise InvalidModelError(f"{name} is {vector.type}, but it must hold floats.")
-    vector = ops.cast(_vector(name, vector, count), FLOAT32)
+    vector = ops.cast(_vector(name, vector, count), dtype)
     return [ops.reshape(part, ()) for part in ops.split(vector, 0, [1] * count)]
 
 
@@ -61,13 +61,13 @@ def _by_scales(x: Value, axes: Sequence[int], scales: Value) -> dict[int, Stretc
     return {axis: Stretch(x.shape[axis], size, factor) for axis, size, factor in zip(axes, sizes, factors)}
 
 
-def _by_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str) -> dict[int, Stretch]:
+def _by_sizes(x: Value, axes: Sequence[int], sizes: Value, policy: str, precision: DType) -> dict[int, Stretch]:
     wanted, sources = ops.to_dims(_vector("sizes", sizes, len(axes))), [x.shape[axis] for axis in axes]
     for size, source in zip(wanted, sources):
         x.graph.require(dims.at_most(0, size), "sizes is {}, but no size may be negative.", wanted)
         has_source = dims.either(dims.less(0, source), dims.equal(size, 0))
         x.graph.require(has_source, "shape {} cannot be resized to {}: an empty axis must stay empty.", x.shape, wanted)
-    factors = [resize.ratio(x, size, source) for size, source in zip(wanted, sources)]
+    factors = [resize.ratio(x, size, source, precision) for size, source in zip(wanted, sources)]
     if policy != "stretch":
         common = functools.reduce(ops.minimum if policy == "not_larger" else ops.maximum, factors)
         factors = [common] * len(axes)
@@ -82,8 +82,8 @@ def _in_resizing_order(stretches: dict[int, Stretch]) -> list[int]:
 
 
 def _as_floats(x: Value) -> Value:
-    if x.dtype not in REALS:
-        raise UnsupportedError(f"the input is {x.type}, but only real numbers can be interpolated. Use mode nearest.")
+    if x.dtype not in NUMBERS:
+        raise UnsupportedError(f"the input is {x.type}, but only numbers can be interpolated. Use mode nearest.")
     if x.dtype in INTEGERS:
         return ops.cast(x, FLOAT32 if x.dtype.itemsize <= 2 else FLOAT64)
     return ops.widen(x)
@@ -151,16 +151,18 @@ def resize_(
     if sizes is not None and (scales is None or scales.size == 0 or ops.decide(x.graph, sizes.size)):
         if scales is not None:
             x.graph.require(dims.equal(scales.size, 0), "both scales and sizes are given, but only one may be.")
-        stretches = _by_sizes(x, axes, sizes, keep_aspect_ratio_policy)
+        # Nearest elements are chosen in float32 whatever the data is, so that ties fall as in ONNX Runtime.
+        precision = FLOAT64 if x.dtype in (FLOAT64, COMPLEX128) and mode != "nearest" else FLOAT32
+        stretches = _by_sizes(x, axes, sizes, keep_aspect_ratio_policy, precision)
     elif scales is not None:
-        stretches = _by_scales(x, axes, scales)
+        stretches, precision = _by_scales(x, axes, scales), FLOAT32
     else:
         raise InvalidModelError("neither scales nor sizes is given, but one must be.")
 
     if transformation == CROP:
         if roi is None:
             raise InvalidModelError(f"roi is missing, but {CROP} needs it.")
-        limits = _floats("roi", roi, 2 * len(axes))
+        limits = _floats("roi", roi, 2 * len(axes), precision)
         regions = dict(zip(axes, zip(limits, limits[len(axes) :])))
         cropped = {axis for axis, (start, end) in regions.items() if not (_is(start, 0) and _is(end, 1))}
         stretches = _changed(stretches) | {axis: stretches[axis] for axis in cropped}
