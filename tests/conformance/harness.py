@@ -56,6 +56,16 @@ class Known:
         return re.search(self.pattern, str(trial)) is not None
 
 
+@dataclass(frozen=True)
+class OracleFault(Known):
+    """Cases that one oracle gets wrong, so that the next is asked. The tests fail once it gets them all right."""
+
+    oracle: str  # A pattern for its whole name.
+
+    def spoils(self, trial, oracle):
+        return self.matches(trial) and re.fullmatch(self.oracle, oracle) is not None
+
+
 def judge(example, provider):
     """The result and its reason."""
     try:

@@ -1,233 +1,168 @@
-"""Restates a case at another version and dtype, and finds an oracle for it. opweave has no say in either."""
+"""Restates a case at another version and dtype. opweave has no say in it."""
 
-import contextlib
 import re
-import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 import onnx
-from onnx.reference import ReferenceEvaluator
-from oracle import Maybe, Stored, run_onnxruntime
+from onnx.helper import np_dtype_to_tensor_dtype, tensor_dtype_to_np_dtype
+from oracle import Case
 
-from conformance.limitations import ORACLE_FAULTS
-from opweave.ir.dtypes import BOOL, COMPLEX, FLOATS, INTEGERS, STRING, TINY_FLOATS, dtype_name
+from conformance.onnx_defined import defined
+from conformance.onnx_schemas import Schema
+from conformance.onnx_values import dtype_of, each_tensor, encoded, fitted
+from opweave.ir.dtypes import FLOAT64, FLOATS, INT8, STRING
 
 DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 NEED_NO_ZEROS = ("Div", "Mod", "Pow", "Reciprocal", "Range", "ReduceLogSum")
-STAND_INS = [np.dtype(name) for name in ("float64", "float32", "int64", "int32", "uint8", "int8")]
+# On CPUs without VNNI, ONNX Runtime saturates products of unsigned and signed bytes unless the signed have 7 bits.
+MULTIPLY_BYTES = re.compile("Integer|DynamicQuantize|QAttention|QGemm|QLinear(Conv|MatMul)")
+# Their attributes, or the layout of their inputs, are for floats, for integers or for strings.
+KEEP_THEIR_KIND = ("CategoryMapper", "Imputer", "MatMulNBits", "OneHotEncoder", "TfIdfVectorizer")
 
 
-def dtype_of(item):
-    """Of a tensor, or of the items in a container. None if there are none."""
-    if isinstance(item, Stored | Maybe):
-        return dtype_of(item.array if isinstance(item, Stored) else item.content)
-    if isinstance(item, list | dict):
-        return dtype_of(next(iter(item.values() if isinstance(item, dict) else item), None))
-    return None if item is None else STRING if isinstance(item, str) else np.asarray(item).dtype
+@dataclass(frozen=True)
+class Restating:
+    """A case whose `old` values in `roles` are made to fit `dtype`. The first role is the one under test."""
+
+    source: Case
+    schema: Schema
+    roles: tuple[str, ...]
+    old: np.dtype
+    dtype: np.dtype
+
+    def case(self, held_as=None):
+        """With `held_as`, the same numbers are stored as that dtype, for an oracle that lacks the real one."""
+        source, held_as = at_version(self.source, self.schema.version), held_as or self.dtype
+        if self.old == self.dtype == held_as:
+            return defined(source, self.dtype)
+        inputs = [
+            each_tensor(item, lambda x: self._tensor(x, held_as))
+            if role in self.roles and dtype_of(item) == self.old
+            else item
+            for role, item in zip(input_roles(source, self.schema), source.inputs)
+        ]
+        return defined(replace(source, inputs=inputs, attributes=self._attributes(held_as)), self.dtype)
+
+    def _tensor(self, x, held_as):
+        numbers, op = fitted(x, self.dtype), self.source.op
+        if op in NEED_NO_ZEROS:
+            numbers = np.where(numbers == 0, 1, numbers)
+        if self.dtype == INT8 != self.old and MULTIPLY_BYTES.search(op):
+            numbers = np.asarray(numbers // 2)
+        return encoded(numbers, held_as, zero="0" if op.startswith("Cast") else "")
+
+    def _attributes(self, held_as):
+        """Each that names or has the dtype of the roles changes with them."""
+        attributes, schema, code = dict(self.source.attributes), self.schema, np_dtype_to_tensor_dtype(held_as)
+        for name in schema.attributes.intersection(DTYPE_ATTRIBUTES):
+            if schema.outputs[0] in self.roles and (name in attributes or self.roles[0] not in schema.inputs):
+                is_text = isinstance(attributes.get(name), str)
+                attributes[name] = onnx.TensorProto.DataType.Name(code) if is_text else code
+        # Statistics have role U where they are results. Elsewhere the default would round float64 on the way.
+        is_stashed = "U" in self.roles if "U" in schema.allowed else self.dtype == FLOAT64
+        if "stash_type" in schema.attributes and is_stashed:
+            attributes["stash_type"] = code
+        for name, value in attributes.items():
+            if isinstance(value, onnx.TensorProto) and schema.role_of_attribute(name) in self.roles:
+                x = onnx.numpy_helper.to_array(value)
+                attributes[name] = onnx.numpy_helper.from_array(self._tensor(x, held_as))
+            elif isinstance(value, onnx.GraphProto) and self.old in FLOATS:
+                attributes[name] = _redeclared(value, np_dtype_to_tensor_dtype(self.old), code)
+        return attributes
 
 
-def _each_tensor(item, change):
-    if isinstance(item, Stored):
-        return Stored(change(item.array))
-    if isinstance(item, Maybe):
-        return replace(item, content=_each_tensor(item.content, change))
-    if isinstance(item, dict):
-        raise ValueError("a map is not restated")
-    return [change(each) for each in item] if isinstance(item, list) else item if item is None else change(item)
+def _redeclared(graph, old, new):
+    graph = onnx.GraphProto.FromString(graph.SerializeToString())
+    for declared in (*graph.input, *graph.output):
+        if declared.type.tensor_type.elem_type == old:
+            declared.type.tensor_type.elem_type = new
+    return graph
 
 
-def _fitted(x, dtype, op):
-    """Like values that `dtype` holds exactly, as numbers."""
-    x = np.asarray(x).astype(np.float64) if x.dtype not in INTEGERS else np.asarray(x).astype(np.int64)
-    if dtype in FLOATS or dtype in COMPLEX:
-        largest = float(ml_dtypes.finfo(dtype).max)
-        x = np.where(
-            np.isfinite(x),
-            np.clip(x, -largest, largest),
-            np.nan_to_num(x, posinf=1, neginf=-1) if dtype in TINY_FLOATS else x,
-        )
-        x = np.abs(x) + (x == 0) if dtype.name == "float8_e8m0fnu" else x
-        return x.astype(dtype).real.astype(np.float64)
-    if x.dtype in FLOATS:
-        x = np.nan_to_num(x, posinf=9, neginf=-9)
-        x = np.clip(np.rint(x if np.array_equal(x, np.rint(x)) else 3 * x), -(2**24), 2**24).astype(np.int64)
-    least, most = (
-        (0, 1)
-        if dtype == BOOL
-        else (-99, 99)
-        if dtype == STRING
-        else (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
+def at_version(case, version):
+    return replace(case, domain_version=version) if case.domain else replace(case, opset=version)
+
+
+def input_roles(case, schema):
+    """What a subgraph captures counts as the role of the results that it becomes."""
+    return schema.roles(schema.inputs, len(case.inputs) - case.captured) + [schema.outputs[-1]] * case.captured
+
+
+def output_roles(case, schema):
+    return [role for at, role in enumerate(schema.roles(schema.outputs, case.outputs)) if at not in case.omitted]
+
+
+def inferred_dtypes(case):
+    """Of each result, by the type rules of the onnx package. None where they do not say."""
+    model = onnx.shape_inference.infer_shapes(case.build(is_open=False)[0])
+    found = {each.name: each.type for each in (*model.graph.output, *model.graph.value_info)}
+    return [_element_dtype(found[each.name]) for each in model.graph.output]
+
+
+def _element_dtype(declared):
+    kind = declared.WhichOneof("value")
+    if kind == "tensor_type":
+        code = declared.tensor_type.elem_type
+        return np.dtype(tensor_dtype_to_np_dtype(code)) if code else None
+    return kind and _element_dtype(
+        getattr(getattr(declared, kind), "value_type" if kind == "map_type" else "elem_type")
     )
-    x = (
-        x % 2
-        if dtype == BOOL
-        else np.clip(x if least else np.abs(np.maximum(x, -(2**62))), least, min(most, 2**63 - 1))
-    )
-    return x + (x == 0) if op in NEED_NO_ZEROS else x
 
 
-def _encoded(numbers, dtype, *, is_moved):
-    """What `is_moved` rather than computed with needs a zero that matches the operator's padding."""
-    numbers = np.asarray(numbers)
-    if dtype == STRING:
-        return np.array([str(int(x)) if x or not is_moved else "" for x in numbers.flat], object).reshape(numbers.shape)
-    if dtype in COMPLEX:
-        result = numbers.astype(dtype)
-        result.imag = np.where(np.isfinite(numbers), numbers, 0) / 2
-        return result
-    return numbers.astype(dtype)
+def typed_roles(case, schema, results):
+    """The role and the dtype of each input and result that has one."""
+    outputs = [dtype or dtype_of(result) for dtype, result in zip(inferred_dtypes(case), results)]
+    pairs = [*zip(input_roles(case, schema), map(dtype_of, case.inputs)), *zip(output_roles(case, schema), outputs)]
+    return [(role, dtype) for role, dtype in pairs if dtype is not None]
 
 
-def _with_attributes(case, schema, role, old, new):
-    """The attributes, with each that says or has the role's dtype changed too."""
-    attributes, code = dict(case.attributes), onnx.helper.np_dtype_to_tensor_dtype
-    if role in schema.outputs and role not in schema.inputs:
-        attributes |= {name: code(new) for name in DTYPE_ATTRIBUTES if name in schema.attributes}
-        if isinstance(case.attributes.get("to"), str):
-            attributes["to"] = onnx.TensorProto.DataType.Name(code(new))
-    for name, value in case.attributes.items():
-        if isinstance(value, onnx.TensorProto) and name == "value":
-            numbers = _fitted(onnx.numpy_helper.to_array(value), new, case.op)
-            attributes[name] = onnx.numpy_helper.from_array(_encoded(numbers, new, is_moved=True))
-        elif isinstance(value, onnx.GraphProto) and old is not None:
-            attributes[name] = graph = onnx.GraphProto.FromString(value.SerializeToString())
-            for declared in (*graph.input, *graph.output):
-                if declared.type.tensor_type.elem_type == code(old) and old in FLOATS:
-                    declared.type.tensor_type.elem_type = code(new)
-    return attributes
+def restatings(case, results, schema, role, dtype):
+    """The valid ways: this role alone, or with the others that had its dtype, which may have to agree with it."""
+    typed = typed_roles(case, schema, results)
+    old = dtype if (role, dtype) in typed else next((each for other, each in typed if other == role), None)
+    if old is None or not _may_become(case, old, dtype):
+        return
+    alike = {other for other, each in typed if each == old and dtype in schema.allowed.get(other, ())}
+    choices = [(role,), (role, *sorted(alike - {role}))]
+    # ONNX Runtime's own schemas do not say which roles must agree, so there all change together if they can.
+    for roles in dict.fromkeys(choices if schema.is_standard else choices[::-1]):
+        restating = Restating(case, schema, roles, old, dtype)
+        try:
+            restated = restating.case()
+        except (ValueError, TypeError):
+            return
+        if _is_valid(restated, schema, checks_types=dtype not in schema.beyond.get(role, ())):
+            yield restating
 
 
-def _roles(case, schema):
-    own = len(case.inputs) - case.captured
-    return schema.roles(schema.inputs, own) + [schema.outputs[-1]] * case.captured
+def _may_become(case, old, new):
+    if case.op in KEEP_THEIR_KIND or (case.domain, case.op) == ("com.microsoft", "GridSample"):
+        return (old in FLOATS, old == STRING) == (new in FLOATS, new == STRING)
+    return (case.op, new) != (
+        "Col2Im",
+        STRING,
+    ) or old == STRING  # Blocks that overlap are added, and strings cannot be.
 
 
-def _retyped(case, schema, roles, dtype, held_as):
-    """The case with the values of these roles made to fit `dtype`, and stored as `held_as`."""
-    is_moved = not case.op.startswith("Cast")
-    inputs, old = list(case.inputs), None
-    for at, role in enumerate(_roles(case, schema)):
-        if role in roles and inputs[at] is not None:
-            old = dtype_of(inputs[at])
-            if (old, old) != (dtype, held_as):
-                change = lambda x: _encoded(_fitted(x, dtype, case.op), held_as, is_moved=is_moved)  # noqa: E731
-                inputs[at] = _each_tensor(inputs[at], change)
-    return replace(case, inputs=inputs, attributes=_with_attributes(case, schema, roles[0], old, held_as))
-
-
-def dtypes_by_role(case, schema, results):
-    pairs = [*zip(schema.roles(schema.outputs, case.outputs), _with_gaps(case, results))][::-1]
-    pairs += [*zip(_roles(case, schema), case.inputs)][::-1]
-    return {role: dtype for role, item in pairs if (dtype := dtype_of(item)) is not None}
-
-
-def _with_gaps(case, results):
-    results = iter(results)
-    return [None if at in case.omitted else next(results, None) for at in range(case.outputs)]
-
-
-def at_version(case, schema):
-    return replace(case, domain_version=schema.version) if case.domain else replace(case, opset=schema.version)
-
-
-def _is_valid(case, schema):
-    if not schema.attributes.issuperset(case.attributes):
+def _is_valid(case, schema, checks_types):
+    typed = [(role, dtype_of(item)) for role, item in zip(input_roles(case, schema), case.inputs)]
+    if any(dtype not in schema.allowed.get(role, [dtype]) for role, dtype in typed if dtype is not None):
         return False
-    found = {}
-    for role, item in zip(_roles(case, schema), case.inputs):
-        if role in schema.allowed and (dtype := dtype_of(item)) is not None:
-            found.setdefault(role, set()).add(dtype)
-    if any(not dtypes.issubset(schema.allowed[role]) for role, dtypes in found.items()):
-        return False
-    if not schema.is_standard:
+    if not schema.is_standard:  # Its oracle checks the rest.
         return True
     try:
         model = onnx.load_from_string(case.build(is_open=False)[0])
+        if case.op != "MeanVarianceNormalization":  # Its type rule is a function body that only takes float32.
+            onnx.shape_inference.infer_shapes(model, check_type=checks_types, strict_mode=True)
+        [node] = model.graph.node
+        for attribute in node.attribute:  # Out of their scope, subgraphs would fail for what they capture.
+            if attribute.HasField("g"):
+                attribute.g.CopyFrom(onnx.GraphProto(name="empty"))
         context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = 10, {each.domain: each.version for each in model.opset_import}
-        if not any(isinstance(value, onnx.GraphProto) for value in case.attributes.values()):
-            onnx.checker.check_node(model.graph.node[0], context)
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        context.ir_version = onnx.IR_VERSION
+        context.opset_imports = {each.domain: each.version for each in model.opset_import}
+        onnx.checker.check_node(node, context)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return False
     return True
-
-
-def _by_onnxruntime(case):
-    return run_onnxruntime(*case.build(is_open=False))
-
-
-def _by_reference(case):
-    model, feeds = case.build(is_open=False)
-    return [x if isinstance(x, list | None) else np.asarray(x) for x in ReferenceEvaluator(model).run(None, feeds)]
-
-
-def _oracles(template, schema, roles, dtype, newest):
-    """In order of trust: a name, the case that it runs, and how."""
-    case = _retyped(template, schema, roles, dtype, dtype)
-    stand_ins = [each for each in STAND_INS if (each in FLOATS) == (dtype in FLOATS | COMPLEX)]
-    stand_ins = stand_ins[::-1] if dtype.itemsize == 1 and dtype in INTEGERS and dtype.kind not in "iu" else stand_ins
-    twins = [_retyped(template, schema, roles, dtype, each) for each in (*stand_ins, STAND_INS[1]) if each != dtype]
-    yield "ONNX Runtime", case, _by_onnxruntime
-    if case.op.startswith(("Cast", "BitCast", "Quantize", "QLinear", "Bitwise", "BitShift")):  # Width matters.
-        twins = []
-    for twin in twins:
-        yield "ONNX Runtime at a wider dtype", twin, _by_onnxruntime
-    for each in (case, *twins) if newest else ():
-        yield "ONNX Runtime at a later version", at_version(each, newest), _by_onnxruntime
-    yield "onnx.reference", case, _by_reference
-    for twin in twins:
-        yield "onnx.reference", twin, _by_reference
-
-
-def restated(template, known, schema, role, dtype, own_schema):
-    """The case, its expected results and their oracle; None if it cannot be restated so, or no oracle runs it.
-
-    `known` is the template's dtype for each role, and `own_schema` is that of the template's version.
-    """
-    template = at_version(template, schema)
-    alike = [
-        other for other, each in known.items() if each == known.get(role) and dtype in schema.allowed.get(other, ())
-    ]
-    for roles in dict.fromkeys([(role,), (role, *sorted(set(alike) - {role}))]):
-        with contextlib.suppress(ValueError, TypeError), warnings.catch_warnings(action="ignore"):
-            case = _retyped(template, schema, roles, dtype, dtype)
-            # ONNX Runtime begins at opset 7. A node that is valid before then means what it does later.
-            newest = own_schema if schema.version < 7 and not schema.domain and own_schema.version <= 12 else None
-            if _is_valid(case, schema):
-                for name, asked, run in _oracles(template, schema, roles, dtype, newest):
-                    if (expected := _ask(name, run, asked, case, schema, roles, dtype)) is not None:
-                        return case, expected, name
-    return None
-
-
-def _ask(name, run, asked, case, schema, roles, dtype):
-    label = f"{name}/{case.op}/{schema.version}/{roles[0]}/{dtype_name(dtype)}"
-    if any(re.search(fault.pattern, label) for fault in ORACLE_FAULTS):
-        return None
-    try:
-        results = run(asked)
-    except Exception:
-        return None
-    sides = [role for at, role in enumerate(schema.roles(schema.outputs, case.outputs)) if at not in case.omitted]
-    held_as = dtypes_by_role(asked, schema, results).get(roles[0])
-    is_twin = dtypes_by_role(case, schema, []).get(roles[0], dtype) != held_as or asked.attributes != case.attributes
-    if not is_twin:
-        return results if held_as == dtype else None
-    if asked.attributes == case.attributes and roles[0] not in schema.inputs:
-        return None
-    return [
-        _each_tensor(result, lambda x: _encoded(x, dtype, is_moved=True))
-        if role in roles or (dtype_of(result) == held_as and _follows_input(schema, role, case))
-        else result
-        for role, result in zip(sides, results)
-    ]
-
-
-def _follows_input(schema, role, case):
-    """Whether an output whose role is its own still takes the dtype of the input, as a sequence's items do."""
-    is_named = any(name in case.attributes for name in DTYPE_ATTRIBUTES)
-    is_numeric_choice = len(schema.allowed.get(role, ())) > 2
-    return is_numeric_choice and not is_named and role not in schema.inputs

@@ -11,6 +11,17 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 import opweave.frontends.onnx.operators  # noqa: F401  Importing registers the translations.
 from opweave.coverage.record import OperatorKey
 from opweave.frontends.registry import TRANSLATIONS
+from opweave.ir.dtypes import dtype_named
+
+WHOLE = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
+# Dtypes that releases of ONNX Runtime ran although the schema lacks them, from the version given on.
+BEYOND_THE_SCHEMA = [
+    ("Compress Concat ConstantOfShape DynamicSlice Expand ExpandDims Gather GatherND Identity If Loop", 1, "bfloat16"),
+    ("RandomNormalLike RandomUniformLike ReverseSequence Scan Scatter Shape Shrink Sign Slice Split", 1, "bfloat16"),
+    ("Squeeze Transpose Unsqueeze", 1, "bfloat16"),
+    ("Flatten Reshape", 1, f"bfloat16 bool string {WHOLE}"),
+    ("Sum", 6, "int32 int64 uint32 uint64"),
+]
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Schema:
     inputs: tuple[str, ...]  # The type variable, or the fixed type, of each. The last one covers all further ones.
     outputs: tuple[str, ...]
     allowed: dict  # From a type variable to its dtypes, those of a container's items included.
+    beyond: dict  # Those of `allowed` that the schema itself lacks.
     attributes: frozenset
     is_standard: bool  # The onnx package knows it, and can check a node against it.
 
@@ -30,6 +42,16 @@ class Schema:
 
     def roles(self, side, count):
         return [side[min(at, len(side) - 1)] if side else "" for at in range(count)]
+
+    def fixed_dtype(self, role):
+        """None for a type variable."""
+        return _dtype(role) if role.endswith(")") else None
+
+    def role_of_attribute(self, name):
+        """The role whose dtype a tensor attribute has, if it has one's."""
+        if name == "keys_tensor":
+            return self.inputs[0]
+        return self.outputs[0] if name in ("value", "values_tensor", "default_tensor") else None
 
 
 def _dtype(type_string):
@@ -47,8 +69,20 @@ def _schema(source, is_standard):
         for each in source.type_constraints
         if each.type_param_str in inputs + outputs
     }
+    if not allowed:  # Its types are all fixed, so that of the first input stands for them.
+        allowed, inputs = {"": [_dtype(inputs[0])]}, ("", *inputs[1:])
+    widest = max(allowed, key=lambda role: len(allowed[role]))
+    beyond = {widest: [each for each in _beyond(source.name, source.since_version) if each not in allowed[widest]]}
+    allowed[widest] += beyond[widest]
     names = frozenset(source.attributes)
-    return Schema(source.domain, source.name, source.since_version, inputs, outputs, allowed, names, is_standard)
+    return Schema(
+        source.domain, source.name, source.since_version, inputs, outputs, allowed, beyond, names, is_standard
+    )
+
+
+def _beyond(op, version):
+    rows = [dtypes for ops, since, dtypes in BEYOND_THE_SCHEMA if op in ops.split() and version >= since]
+    return [dtype_named(name) for dtypes in rows for name in dtypes.split()]
 
 
 @functools.cache
