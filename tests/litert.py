@@ -31,6 +31,8 @@ class T:
     variable: bool = False  # State, which starts at zero whatever `data` holds.
     dtype: object = None
     shape: tuple = ()
+    block_size: int = 0  # With this, `scale` has a number for each such block of the last axis.
+    sparse_run: int = 0  # With this, a stored matrix leaves out each such run of a row that is all zeros.
 
 
 def stored(data, scale=None, zero_point=0, axis=0):
@@ -64,6 +66,18 @@ def _encoded(data):
     return data.tobytes()
 
 
+def _sparse(matrix, run):
+    """The runs that are kept, and where they lie."""
+    runs = matrix.reshape(len(matrix), -1, run)
+    kept = runs.any(axis=2)
+    segments, indices = (
+        schema.Int32VectorT(each.tolist()) for each in (np.r_[0, kept.sum(1).cumsum()], kept.nonzero()[1])
+    )
+    rows, within = (schema.DimensionMetadataT(denseSize=size) for size in (len(matrix), run))
+    columns = schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR, 0, 1, segments, 1, indices)
+    return runs[kept], schema.SparsityParametersT([0, 1, 2], [1], [rows, columns, within])
+
+
 def _options(table, values):
     options = (getattr(schema, f"{table}T", None) or circle_class(f"{table}T"))()
     fields = {snake_case(name): name for name in vars(options)}
@@ -92,10 +106,17 @@ class Builder:
         if item is None:
             return -1
         item = item if isinstance(item, T) else T(np.asarray(item))
+        scales_at = item.block_size and self.tensor(stored(item.scale))
         data, index = item.data, len(self.graph.tensors)
         dtype, shape = (item.dtype, item.shape) if data is None else (data.dtype, data.shape)
         tensor = schema.TensorT(list(shape), type_code(dtype), name=name or f"t{index}", isVariable=item.variable)
-        if item.scale is not None:
+        if item.sparse_run:
+            data, tensor.sparsity = _sparse(data, item.sparse_run)
+        if item.block_size:
+            blocks = schema.BlockwiseQuantizationT(scales_at, -1, item.block_size)
+            kind = schema.QuantizationDetails.BlockwiseQuantization
+            tensor.quantization = schema.QuantizationParametersT(detailsType=kind, details=blocks)
+        elif item.scale is not None:
             scales = np.ravel(item.scale).tolist()
             zero_points = np.resize(item.zero_point, len(scales)).tolist()
             tensor.quantization = schema.QuantizationParametersT(scale=scales, zeroPoint=zero_points)
