@@ -64,7 +64,9 @@ class Dot:
         if self.left == INT8 and target.has("dotprod") and lanes == 4:
             return f.external("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, a, b)
         if self.group == 2 and lanes in _MULTIPLY_PAIRS and target.has(_MULTIPLY_PAIRS[lanes][0]):
-            return total + f.external(f"llvm.x86.{_MULTIPLY_PAIRS[lanes][1]}", total.type, a, b)
+            total += f.external(f"llvm.x86.{_MULTIPLY_PAIRS[lanes][1]}", total.type, a, b)
+            # Unless the sum is opaque, LLVM regroups the additions and runs out of registers.
+            return f.emit(total.type, f'call {total.type} asm sideeffect "", "=v,0"({total}) memory(none)')
         products = a.convert("sext" if self.left in SIGNED else "zext", "i32") * b.convert("sext", "i32")
         for _ in range(self.group // 2):
             products = f.add_neighbours(products)
