@@ -83,3 +83,19 @@ def test_each_target_gets_its_instruction(name, instruction, compilations, monke
     opweave.load(dynamically_quantised(), strict=True)
     with jit.prepared(compilations[-1], target) as module:
         assert instruction in jit.target_machine(target).emit_assembly(module)
+
+
+@pytest.mark.parametrize(
+    ("op", "x_shape", "w_shape", "axis"), [("Conv", (1, 8, 6, 6), (5, 8, 3, 3), 0), ("MatMul", (2, 3, 8), (8, 5), 1)]
+)
+def test_a_product_of_dequantised_operands_multiplies_integers(op, x_shape, w_shape, axis, compilations):
+    nodes = [
+        make_node("QuantizeLinear", ["x", "step", "zero"], ["q"]),
+        make_node("DequantizeLinear", ["q", "step", "zero"], ["real"]),
+        make_node("DequantizeLinear", ["w", "steps"], ["weights"], axis=axis),
+        make_node(op, ["real", "weights"], ["y"]),
+    ]
+    constants = {"step": np.float32(0.03), "zero": np.uint8(120), "w": integers(*w_shape), "steps": normal(5) ** 2}
+    model = make_model(nodes, [declare("x", "float32", x_shape)], ["y"], constants)
+    assert_matches_onnxruntime(model, {"x": normal(*x_shape)})
+    assert "fmuladd" not in compilations[-1]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import ml_dtypes
 
 from opweave import ops
@@ -18,7 +20,9 @@ from opweave.ir.dtypes import (
     compute_dtype,
     extremes,
 )
-from opweave.ir.graph import Value
+from opweave.ir.graph import Value, apply
+from opweave.ir.prims.control import Composite
+from opweave.ir.types import TensorType
 
 
 def _float_that_holds(integers: DType) -> DType:
@@ -83,6 +87,32 @@ def dequantize(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -
     wide = compute_dtype(dtype)
     exact = INT64 if x.dtype in INTEGERS and x.dtype.itemsize > 2 and zero_point is not None else wide
     return ops.cast(ops.cast(centred(x, zero_point, exact), wide) * ops.cast(scale, wide), dtype)
+
+
+@dataclass(frozen=True)
+class DequantizedWeights(Composite):
+    """Keeps constant bytes from being folded into floats until a product has had the chance to take them."""
+
+    def infer(self, x: TensorType, scale: TensorType, zero_point: TensorType) -> TensorType:
+        return TensorType(FLOAT32, x.shape)
+
+    def decompose(self, x: Value, scale: Value, zero_point: Value) -> Value:
+        return dequantize(x, scale, zero_point, FLOAT32)
+
+
+def dequantize_lazily(x: Value, scale: Value, zero_point: Value | None, dtype: DType) -> Value:
+    """`dequantize`, for a result that may be the weights of a product."""
+    zeros = zero_point or x.graph.constant(0, x.dtype)
+    is_stored = all(each.constant is not None for each in (x, scale, zeros))
+    if (
+        not is_stored
+        or x.rank < 2
+        or x.dtype not in INTEGERS
+        or x.dtype.itemsize > 1
+        or {scale.dtype, dtype} != {FLOAT32}
+    ):
+        return dequantize(x, scale, zero_point, dtype)
+    return apply(DequantizedWeights(), x, *(ops.stretch_to(each, x.shape) for each in (scale, zeros)))
 
 
 def fit_range(x: Value, dtype: DType) -> tuple[Value, Value]:

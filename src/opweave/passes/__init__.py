@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from opweave.ir.graph import Graph, Node
-from opweave.passes import channel_blocks, layout, ranges, recognise, simplify, weights  # noqa: F401  For their rules.
+
+# Importing registers the rules. Within a stage they are tried in this order.
+from opweave.passes import channel_blocks, layout, quantized, ranges, recognise, simplify, weights  # noqa: F401
 from opweave.passes.rewriting import Rules, Stage, expand_composites, remove_dead_nodes, rules_of, run_rules
 
 

@@ -77,7 +77,7 @@ def dequantize_linear(
 ) -> Value:
     dtype = float_dtype("output_dtype", output_dtype) if output_dtype else scale.dtype
     zero_point = zero_point and _spread(zero_point, x, axis, block_size)
-    return quantization.dequantize(x, _spread(scale, x, axis, block_size), zero_point, dtype)
+    return quantization.dequantize_lazily(x, _spread(scale, x, axis, block_size), zero_point, dtype)
 
 
 @onnx_op("DynamicQuantizeLinear", since=11)

@@ -13,7 +13,7 @@ from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import FLOATS, INT8, INT32, UINT8
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
-from opweave.ops import windows
+from opweave.ops import quantization, windows
 from opweave.ops.windows import Sliding
 
 AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
@@ -125,14 +125,13 @@ def _centred(x: Value, zero_point: Value | None, *, per_filter: bool) -> Value:
     if x.dtype not in (INT8, UINT8):
         raise InvalidModelError(f"an operand is {x.type}, but it must be int8 or uint8.")
     if zero_point is None:
-        return ops.cast(x, INT32)
+        return quantization.centred(x, None, INT32)
     common_dtype("subtracting a zero point", x.tensor, zero_point.tensor)
     fits = dims.either(dims.equal(zero_point.size, 1), dims.equal(zero_point.size, x.shape[0]) if per_filter else 0)
     allowed = "one element, or one for each filter" if per_filter else "one element"
     x.graph.require(fits, f"a zero point has shape {{}}, but it must have {allowed}.", zero_point.shape)
-    wide = ops.cast(zero_point, INT32)
-    offset = ops.along_axis(wide, 0, x.rank) if per_filter else ops.reshape(wide, ())
-    return ops.cast(x, INT32) - ops.broadcast_to(offset, (x.shape[0] if per_filter else 1, *(1,) * (x.rank - 1)))
+    offset = ops.along_axis(zero_point, 0, x.rank) if per_filter else ops.reshape(zero_point, ())
+    return quantization.centred(x, ops.stretch_to(offset, x.shape), INT32)
 
 
 @onnx_op("ConvInteger", since=10)
