@@ -9,11 +9,13 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import TypeAlias
 
 MAX_OPEN_DIM = 2**31 - 1  # Of a model's inputs. Lets "up to INT32_MAX" in a slice mean "to the end".
 MAX_MAGNITUDE = 2**60  # Integers that become dims at run time are clamped here, so that a few sums cannot overflow.
 MAX_PROOF_STEPS = 8
+MAX_SHOWN_DEPTH = 6
 
 _serials = itertools.count()
 
@@ -53,9 +55,18 @@ class Term(Atom):
         super().__init__(low, high)
         self.function, self.left, self.right = function, left, right
         self.symbols = symbols_of(left) | symbols_of(right)
+        atoms = (atom for side in (left, right) for monomial in terms_of(side) for atom in monomial)
+        self.depth: int = 1 + max((atom.depth for atom in atoms if isinstance(atom, Term)), default=0)
 
     def __repr__(self) -> str:
-        return f"{self.function}({self.left}, {self.right})"
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        """Terms share their parts, so written out in full they would double in length with each layer of a network."""
+        return (
+            f"{self.function}({self.left}, {self.right})" if self.depth <= MAX_SHOWN_DEPTH else f"{self.function}(...)"
+        )
 
 
 Monomial: TypeAlias = tuple[Atom, ...]  # In order of serial; empty for the constant term.

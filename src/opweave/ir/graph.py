@@ -18,6 +18,7 @@ from opweave.ir.dims import Dim, Shape, Symbol, SymDim
 from opweave.ir.dtypes import BITS, INT64, STRING, Array, DType
 from opweave.ir.operators import Arithmetic
 from opweave.ir.primitive import Primitive, Requirement, mentioned_symbols
+from opweave.ir.prims.containers import SplitEvenly
 from opweave.ir.prims.leaves import Check, Constant, FromDims
 from opweave.ir.types import TensorType, Type
 
@@ -146,6 +147,8 @@ class Graph:
             return value
         if isinstance(value.op, Constant | FromDims):
             return self.emit(value.op)[0]
+        if isinstance(value.op, SplitEvenly):  # Split again here, where taking a part is then only a slice.
+            return self.emit(value.op, *value.operands)[0]
         assert self.parent is not None, f"{value} belongs to an unrelated graph"
         outer = self.parent.adopt(value)
         if outer not in self.captures:

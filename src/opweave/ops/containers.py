@@ -10,11 +10,13 @@ from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.containers import Content, ItemType, MapType, OptionalType, SequenceType
 from opweave.ir.dims import Dim
-from opweave.ir.dtypes import dtype_name
+from opweave.ir.dtypes import INT64, INTEGERS, dtype_name
 from opweave.ir.graph import Graph, Value, apply, graph_of
 from opweave.ir.primitive import check
 from opweave.ir.prims import containers as prims
+from opweave.ir.prims.movement import Broadcast
 from opweave.ir.types import as_content, opened
+from opweave.ops import checks
 
 MAX_UNROLLED_ITEMS = 256  # A longer split stays one node, to keep loading quick.
 
@@ -30,6 +32,10 @@ def _typed(value: Value, kind: type[C]) -> C:
 
 def _known_items(sequence: Value) -> list[Value] | None:
     _typed(sequence, SequenceType)
+    if isinstance(sequence.op, prims.SplitEvenly):
+        count = ops.to_dim(length(sequence))
+        if isinstance(count, int) and count <= MAX_UNROLLED_ITEMS:
+            return [item_at(sequence.graph, sequence, at) for at in range(count)]
     return list(sequence.operands) if isinstance(sequence.op, prims.MakeSequence) else None
 
 
@@ -51,20 +57,22 @@ def make_sequence(graph: Graph, items: Sequence[Value]) -> Value:
 
 
 def length(sequence: Value) -> Value:
-    if (items := _known_items(sequence)) is not None:
-        return sequence.graph.from_dims(len(items))
     if isinstance(op := sequence.op, prims.SplitEvenly):
         step = 1 if op.length is None else op.length
         return sequence.graph.from_dims(dims.ceil_div(sequence.operands[0].shape[op.axis], step))
+    if isinstance(op, prims.SplitBySizes):
+        return sequence.graph.from_dims(sequence.operands[1].size)
+    if (items := _known_items(sequence)) is not None:
+        return sequence.graph.from_dims(len(items))
     return apply(prims.CountItems(), sequence)
 
 
 def item_at(graph: Graph, sequence: Value, position: Dim) -> Value:
     """A negative position counts from the end, here and below."""
-    if (items := _known_items(sequence)) is not None and isinstance(position, int):
-        _from_start(graph, position, len(items), len(items) - 1)
-        return items[position]
     if not isinstance(op := sequence.op, prims.SplitEvenly):
+        if (items := _known_items(sequence)) is not None and isinstance(position, int):
+            _from_start(graph, position, len(items), len(items) - 1)
+            return items[position]
         return graph.emit(prims.ItemAt(*opened(_typed(sequence, SequenceType).item), position), sequence)[0]
     x, count = graph.adopt(sequence.operands[0]), ops.to_dim(length(sequence))
     at = _from_start(graph, position, count, count - 1)
@@ -98,14 +106,34 @@ def split_evenly(x: Value, axis: int, size: Dim | None) -> Value:
     axis = ops.normalize_axis(axis, x.rank)
     if size is not None:
         x.graph.require(dims.less(0, size), "each part is to have {} slices, but it needs at least 1.", size)
-    parts = apply(prims.SplitEvenly(axis, size), x)
-    count = ops.to_dim(length(parts))
-    if not isinstance(count, int) or count > MAX_UNROLLED_ITEMS:
-        return parts
-    return make_sequence(x.graph, [item_at(x.graph, parts, at) for at in range(count)])
+    return apply(prims.SplitEvenly(axis, size), x)
+
+
+def split_by_sizes(x: Value, axis: int, sizes: Value) -> Value:
+    graph, axis = graph_of(x, sizes), ops.normalize_axis(axis, x.rank)
+    if isinstance(sizes.size, int):
+        return make_sequence(graph, ops.split(x, axis, ops.to_dims(sizes)))
+    message = f"the sizes of the parts add up to {{}}, but they must add up to axis {axis} of shape {{}}."
+    same = sizes.operands[0] if isinstance(sizes.op, Broadcast) else sizes
+    if same.constant is not None and same.size == 1 and isinstance(size := ops.to_dim(same), int) and size > 0:
+        graph.require(dims.equal(size * sizes.size, x.shape[axis]), message, size * sizes.size, x.shape)
+        return split_evenly(x, axis, size)
+    check(sizes.dtype in INTEGERS, f"the sizes are {sizes.type}, but they must be integers.")
+    sizes = ops.cast(sizes, INT64)
+    checks.require_within(sizes, x.shape[axis], "the size of a part")
+    total = ops.to_dim(ops.reduce_sum(sizes))
+    graph.require(dims.equal(total, x.shape[axis]), message, total, x.shape)
+    return apply(prims.SplitBySizes(axis), x, sizes)
 
 
 def join(sequence: Value, axis: int, *, on_new_axis: bool) -> Value:
+    if isinstance(op := sequence.op, prims.SplitEvenly) and op.length is None:
+        return _join_rows(ops.move_axis(sequence.operands[0], op.axis, 0), axis, on_new_axis=on_new_axis)
+    if isinstance(op, prims.SplitBySizes) and not on_new_axis:
+        whole, sizes = sequence.operands
+        if ops.normalize_axis(axis, whole.rank) == op.axis:
+            _require_items(sequence.graph, sizes.size, axis)
+            return whole
     if items := _known_items(sequence):
         return ops.stack(items, axis) if on_new_axis else ops.concat(items, axis)
     item = _typed(sequence, SequenceType).item
@@ -114,6 +142,19 @@ def join(sequence: Value, axis: int, *, on_new_axis: bool) -> Value:
         item = ItemType(item.dtype, (*item.shape[:axis], None, *item.shape[axis + (not on_new_axis) :]))
     check(isinstance(item, ItemType | None), f"a {sequence.type} cannot be joined: its items must be tensors.")
     return apply(prims.JoinItems(*opened(item), axis, on_new_axis), sequence)
+
+
+def _require_items(graph: Graph, count: Dim, axis: int) -> None:
+    graph.require(dims.less(0, count), f"an empty sequence cannot be joined on axis {axis}.")
+
+
+def _join_rows(rows: Value, axis: int, *, on_new_axis: bool) -> Value:
+    axis = ops.normalize_axis(axis, rows.rank - 1 + on_new_axis)
+    _require_items(rows.graph, rows.shape[0], axis)
+    rows = ops.move_axis(rows, 0, axis)
+    if on_new_axis:
+        return rows
+    return ops.reshape(rows, (*rows.shape[:axis], dims.product(rows.shape[axis : axis + 2]), *rows.shape[axis + 2 :]))
 
 
 def make_optional(graph: Graph, content: Value | Content | None) -> Value:

@@ -11,6 +11,7 @@ from opweave.ir.containers import ContainerType, covering
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import BOOL, INT64
 from opweave.ir.graph import Graph, Value, apply, graph_of
+from opweave.ir.prims.containers import InsertItem, MakeSequence, SplitEvenly
 from opweave.ir.prims.control import DEFERRED, Cond, Deferred, While
 from opweave.ir.types import TensorType, Type, UnknownType, as_content, opened
 
@@ -74,6 +75,8 @@ def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], bu
     never_stops = all(flag.constant is not None and flag.constant.all() for flag in (condition, again))
     count = dims.maximum(limit, 0) if limit is not None and never_stops else None
     inner = set(varying).union(*(node.op.binds for node in body.walk()))
+    if lists := [at for at in range(len(initial)) if _only_collects(body, at, initial[at], inner)]:
+        return _loop_stacking_lists(condition, limit, initial, build, lists)
     for row in rows:
         if isinstance(row.type, TensorType):
             count = _fresh(fresh) if count is None else count
@@ -83,6 +86,40 @@ def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], bu
             types.append(UnknownType())
     op = While(body, limit, len(initial), tuple(types), tuple(varying), tuple(fresh))
     return graph.emit(op, condition, *initial, *body.captures)
+
+
+def _only_collects(body: Graph, at: int, initial: Value, inner: set[Symbol]) -> bool:
+    """Whether a carried value is a list that the body never reads, and to which it adds one item of a fixed shape."""
+    before, after = body.inputs[1 + at], body.outputs[1 + at]
+    if not isinstance(initial.op, MakeSequence) or after.op != InsertItem(None) or after.operands[0] is not before:
+        return False
+    item = after.operands[1].type
+    if not isinstance(item, TensorType) or any(dims.symbols_of(size) & inner for size in item.shape):
+        return False
+    uses = [*body.outputs, *(value for node in body.nodes for value in node.inputs)]
+    return uses.count(before) == uses.count(after) == 1 and all(first.type == item for first in initial.operands)
+
+
+def _loop_stacking_lists(
+    condition: Value, limit: Dim | None, initial: Sequence[Value], build: Body, lists: Sequence[int]
+) -> Sequence[Value]:
+    """The items of the carried values in `lists` become stacked rows, so that the loop needs no Python."""
+
+    def body(graph: Graph, iteration: Value, others: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        carried = list(others)
+        for at in lists:
+            carried.insert(at, graph.emit(MakeSequence())[0])
+        again, results, rows = build(graph, iteration, carried)
+        items = [results[at].operands[-1] for at in lists]
+        return again, [value for at, value in enumerate(results) if at not in lists], [*rows, *items]
+
+    others = [value for at, value in enumerate(initial) if at not in lists]
+    results = list(while_loop(graph_of(condition, *initial).adopt(condition), limit, others, body))
+    results, stacks = results[: -len(lists)], results[-len(lists) :]
+    for at, stack in zip(lists, stacks):
+        rows = ops.concat([*(ops.unsqueeze(first, [0]) for first in initial[at].operands), stack], 0)
+        results.insert(at, apply(SplitEvenly(0, None), rows))
+    return results
 
 
 def scan(

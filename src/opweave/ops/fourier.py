@@ -5,7 +5,9 @@ from __future__ import annotations
 from opweave import ops
 from opweave.ir import dims
 from opweave.ir.dims import Dim
+from opweave.ir.dtypes import FLOAT64, FLOATS
 from opweave.ir.graph import Value, apply
+from opweave.ir.primitive import common_dtype
 from opweave.ir.prims.fourier import Fourier
 from opweave.ops.shapes import as_size
 
@@ -29,7 +31,10 @@ def frames(x: Value, axis: int, length: Dim, step: Dim) -> Value:
 def short_time_transform(x: Value, length: Dim, step: Dim, window: Value | None, *, half_spectrum: bool) -> Value:
     """From [batch, samples, parts] to [batch, frames, frequencies, 2]."""
     framed = frames(x, 1, length, step)
-    if window is not None:
-        window = ops.require_shape(window, framed.shape[2:3], "the window")
-        framed = framed * ops.along_axis(ops.widen(window), 2, 4)
-    return transform(framed, 2, framed.shape[2], half_spectrum=half_spectrum)
+    if window is None:
+        return transform(framed, 2, framed.shape[2], half_spectrum=half_spectrum)
+    window = ops.require_shape(window, framed.shape[2:3], "the window")
+    common_dtype("a Fourier transform", x.tensor, ops.widen(window).tensor, allowed=FLOATS)
+    # In float32 the faint frequencies of a steady signal can round to 0, and a vocoder's atan(imag / real) to NaN.
+    weighted = ops.cast(framed, FLOAT64) * ops.along_axis(ops.cast(window, FLOAT64), 2, 4)
+    return ops.cast(transform(weighted, 2, framed.shape[2], half_spectrum=half_spectrum), x.dtype)

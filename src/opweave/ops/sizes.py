@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from opweave.errors import InvalidModelError
-from opweave.ir.dims import MAX_MAGNITUDE, Dim, Shape, Symbol, SymDim
+from opweave.ir.dims import MAX_MAGNITUDE, MAX_OPEN_DIM, Dim, Shape, Symbol, SymDim
 from opweave.ir.dtypes import BITS, INT64, Array
 from opweave.ir.graph import Graph, Value, apply
-from opweave.ir.prims.elementwise import Cast
+from opweave.ir.prims.elementwise import Cast, Elementwise
 from opweave.ir.prims.leaves import BindDims
 from opweave.ir.prims.movement import Reshape
 
@@ -53,13 +53,28 @@ def to_dims(x: Value) -> Shape:
     if table is not None and not any(map(_may_overflow, table.flat)):
         return tuple(dim if isinstance(dim, SymDim) else _clamped(int(dim)) for dim in table.flat)
     count = decide(x.graph, x.size)
+    x, offset = _without_offset(x) if count == 1 else (x, 0)
     flat = apply(Reshape((count,)), x if x.dtype == INT64 else apply(Cast(INT64), x))
     for node in reversed(x.graph.nodes[-_RECENT_NODES:]):
         if isinstance(node.op, BindDims) and node.inputs == (flat,):
-            return tuple(symbol.dim for symbol in node.op.symbols)
+            return tuple(symbol.dim + offset for symbol in node.op.symbols)
     symbols = tuple(Symbol(f"n{len(x.graph.nodes)}_{at}", -MAX_MAGNITUDE) for at in range(count))
     x.graph.emit(BindDims(symbols), flat)
-    return tuple(symbol.dim for symbol in symbols)
+    return tuple(symbol.dim + offset for symbol in symbols)
+
+
+def _without_offset(x: Value) -> tuple[Value, int]:
+    """One element as another plus a number, so that the bounds of x[i : i + 1] are known to be one apart."""
+    offset = 0
+    while x.dtype == INT64 and isinstance(x.op, Reshape | Elementwise) and x.operands[0].size == 1:
+        if isinstance(x.op, Reshape):
+            x = x.operands[0]
+            continue
+        step = x.operands[1].constant if x.op == Elementwise("add") else None
+        if step is None or abs(step.item()) > MAX_OPEN_DIM:
+            break
+        x, offset = x.operands[0], offset + step.item()
+    return x, offset
 
 
 _RECENT_NODES = 256  # Reading a tensor twice is harmless, but the two sets of sizes are not known to be equal.

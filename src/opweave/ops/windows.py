@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -73,13 +74,17 @@ def conv_transpose(x: Value, weights: Value, sliding: Sliding, *, groups: int = 
 def _conv_transpose_by_phases(x: Value, weights: Value, sliding: Sliding, groups: int, space: Shape) -> Value:
     """Outputs a stride apart share their taps, so each phase is an ordinary convolution with its own filters."""
     rank, strides, filters = len(space), sliding.strides, weights.shape[-1]
+    is_depthwise = 1 < groups == filters and weights.shape[-2] == 1
+    if is_depthwise:  # With a copy of the input for each phase it stays depthwise, and channels stay together.
+        x, groups = ops.tile(x, -1, math.prod(strides)), 1
     phased = _phase_filters(weights, strides, groups)
     skipped = [pad // stride for pad, stride in zip(sliding.before, strides)]
     offsets = [pad % stride for pad, stride in zip(sliding.before, strides)]
     counts = [dims.ceil_div(offset + size, stride) for offset, size, stride in zip(offsets, space, strides)]
     before = tuple(span - 1 - skip for span, skip in zip(extents(phased.shape[:-2], sliding.dilations), skipped))
     after = tuple(count + skip - size for count, skip, size in zip(counts, skipped, x.shape[1:-1]))
-    phases = conv(x, phased, Sliding((1,) * rank, sliding.dilations, before, after), groups=groups)
+    filter_groups = ops.decide(x.graph, phased.shape[-1]) if is_depthwise else groups
+    phases = conv(x, phased, Sliding((1,) * rank, sliding.dilations, before, after), groups=filter_groups)
 
     batch, *coarse, _ = phases.shape
     phases = ops.reshape(phases, (batch, *coarse, groups, *strides, filters // groups))

@@ -121,6 +121,20 @@ class SplitEvenly(_Bookkeeping):
 
 
 @dataclass(frozen=True)
+class SplitBySizes(_Bookkeeping):
+    """Views along an axis. The second operand has their sizes, which `ops` keeps valid."""
+
+    axis: int
+
+    def infer(self, x: TensorType, sizes: TensorType) -> SequenceType:
+        shape = (size if isinstance(size, int) and axis != self.axis else None for axis, size in enumerate(x.shape))
+        return SequenceType(ItemType(x.dtype, tuple(shape)))
+
+    def reference(self, x: Array, sizes: Array) -> list[Array]:
+        return np.split(x, np.cumsum(sizes), self.axis)[:-1]
+
+
+@dataclass(frozen=True)
 class JoinItems(_Opening):
     axis: int
     on_new_axis: bool

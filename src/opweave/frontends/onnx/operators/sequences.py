@@ -52,10 +52,12 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
     if split is None:
         return containers.split_evenly(x, axis, 1 if keepdims else None)
     if split.rank == 0:
-        return containers.split_evenly(x, axis, ops.to_dim(split))
+        # The specification ignores keepdims here, but PyTorch exports unbind so, and ONNX Runtime drops the axis.
+        size = ops.to_dim(split)
+        return containers.split_evenly(x, axis, None if size == 1 and not keepdims else size)
     if split.rank > 1:
         raise InvalidModelError(f"split is {split.type}, but it must be a scalar or a vector.")
-    return containers.make_sequence(x.graph, ops.split(x, axis, ops.to_dims(split)))
+    return containers.split_by_sizes(x, axis, split)
 
 
 @onnx_op("ConcatFromSequence", since=11)

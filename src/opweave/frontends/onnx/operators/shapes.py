@@ -214,9 +214,20 @@ def slice_by_attributes(x: Value, *, starts: Ints, ends: Ints, axes: Ints | None
 
 @onnx_op("Slice", since=10)
 def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
+    if axes is not None:
+        count = ops.decide(x.graph, axes.size)
+        starts, ends = (each if isinstance(each.size, int) else ops.reshape(each, [count]) for each in (starts, ends))
+    elif steps is None and x.rank and not starts.tensor.is_static and _at_most_one(starts, ends):
+        # Bounds cut from a table of offsets could be empty, and would then leave the first axis whole.
+        starts, ends = ops.require_shape(starts, ends.shape, "starts"), ops.cast(ends, INT64)
+        starts, ends = (ops.pad(each, [0], [1 - each.size], fill) for each, fill in ((starts, 0), (ends, 2**62)))
     first = ops.to_dims(starts)
     chosen = range(len(first)) if axes is None else ops.static_ints(axes)
     return _slice(x, chosen, first, ops.to_dims(ends), (1,) * len(first) if steps is None else ops.to_dims(steps))
+
+
+def _at_most_one(*vectors: Value) -> bool:
+    return all(vector.rank == 1 and dims.never_negative(1 - vector.size) for vector in vectors)
 
 
 def _slice(x: Value, axes: Sequence[int], starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
