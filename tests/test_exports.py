@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnx.helper import make_node
 from oracle import Case, Stored, assert_matches_onnxruntime, declare, ints, make_graph, make_model, normal
 from single_node import run_case
@@ -71,6 +71,24 @@ def test_a_loop_may_read_the_list_that_it_extends(provider):
     assert_matches_onnxruntime(model, {"x": normal(3)}, provider=provider)
 
 
+@pytest.mark.parametrize("length", [5, 0])
+def test_a_loop_collects_prefixes_beside_rows(provider, length):
+    steps = [
+        make_node("Unsqueeze", ["i", "first_axis"], ["end"]),
+        make_node("Slice", ["x", "first_axis", "end", "last_axis"], ["prefix"]),
+        make_node("SequenceInsert", ["prefixes", "prefix"], ["more"]),
+        make_node("SequenceInsert", ["ends", "end"], ["further"]),
+    ]
+    nodes = [
+        make_node("SequenceEmpty", [], ["none"]),
+        make_node("SequenceEmpty", [], ["no_ends"], dtype=TensorProto.INT64),
+        loop(steps, {"prefixes": "none", "ends": "no_ends"}, ["more", "further"], ["all", "all_ends"]),
+    ]
+    constants = NUMBERS | {"last_axis": ints(1), "count": length}
+    model = make_model(nodes, [ROWS], ["all", "all_ends"], constants)
+    assert_matches_onnxruntime(model, {"x": normal(2, 3)}, {"x": normal(0, 3)}, provider=provider)
+
+
 def test_bounds_cut_from_offsets_need_no_deferral(provider):
     """EmbeddingBag. Past the end of the offsets, both bounds are empty."""
     nodes = [
@@ -111,7 +129,7 @@ def repeat_interleave():
 
 def test_rows_are_repeated_by_counts(provider):
     runs = [{"x": normal(len(counts), 3), "repeats": ints(*counts)} for counts in ([2, 0, 9, 1, 1, 30], [0], [1, 1])]
-    assert_matches_onnxruntime(repeat_interleave(), *runs, provider=provider, strict=provider == "reference")
+    assert_matches_onnxruntime(repeat_interleave(), *runs, provider=provider)
 
 
 @pytest.mark.parametrize(("sizes", "message"), [((2, 2), "add up to 4"), ((4, 2, -1), "part is -1")])

@@ -11,9 +11,10 @@ from opweave.ir.containers import ContainerType, covering
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import BOOL, INT64
 from opweave.ir.graph import Graph, Value, apply, graph_of
-from opweave.ir.prims.containers import InsertItem, MakeSequence, SplitEvenly
+from opweave.ir.prims.containers import MakeSequence
 from opweave.ir.prims.control import DEFERRED, Cond, Deferred, While
 from opweave.ir.types import TensorType, Type, UnknownType, as_content, opened
+from opweave.ops.collecting import Collector, collector_for
 
 Branch = Callable[[Graph], Sequence[Value]]
 # From the subgraph, the iteration and the carried values, to the next condition, carried values and rows to stack.
@@ -75,8 +76,9 @@ def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], bu
     never_stops = all(flag.constant is not None and flag.constant.all() for flag in (condition, again))
     count = dims.maximum(limit, 0) if limit is not None and never_stops else None
     inner = set(varying).union(*(node.op.binds for node in body.walk()))
-    if lists := [at for at in range(len(initial)) if _only_collects(body, at, initial[at], inner)]:
-        return _loop_stacking_lists(condition, limit, initial, build, lists)
+    collectors = [collector_for(graph, body, at, value, inner) for at, value in enumerate(initial)]
+    if lists := {at: collector for at, collector in enumerate(collectors) if collector}:
+        return _loop_without_lists(graph.adopt(condition), limit, initial, build, lists)
     for row in rows:
         if isinstance(row.type, TensorType):
             count = _fresh(fresh) if count is None else count
@@ -88,37 +90,30 @@ def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], bu
     return graph.emit(op, condition, *initial, *body.captures)
 
 
-def _only_collects(body: Graph, at: int, initial: Value, inner: set[Symbol]) -> bool:
-    """Whether a carried value is a list that the body never reads, and to which it adds one item of a fixed shape."""
-    before, after = body.inputs[1 + at], body.outputs[1 + at]
-    if not isinstance(initial.op, MakeSequence) or after.op != InsertItem(None) or after.operands[0] is not before:
-        return False
-    item = after.operands[1].type
-    if not isinstance(item, TensorType) or any(dims.symbols_of(size) & inner for size in item.shape):
-        return False
-    uses = [*body.outputs, *(value for node in body.nodes for value in node.inputs)]
-    return uses.count(before) == uses.count(after) == 1 and all(first.type == item for first in initial.operands)
-
-
-def _loop_stacking_lists(
-    condition: Value, limit: Dim | None, initial: Sequence[Value], build: Body, lists: Sequence[int]
+def _loop_without_lists(
+    condition: Value, limit: Dim | None, initial: Sequence[Value], build: Body, lists: dict[int, Collector]
 ) -> Sequence[Value]:
-    """The items of the carried values in `lists` become stacked rows, so that the loop needs no Python."""
-
-    def body(graph: Graph, iteration: Value, others: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
-        carried = list(others)
-        for at in lists:
-            carried.insert(at, graph.emit(MakeSequence())[0])
-        again, results, rows = build(graph, iteration, carried)
-        items = [results[at].operands[-1] for at in lists]
-        return again, [value for at, value in enumerate(results) if at not in lists], [*rows, *items]
-
+    """The carried values in `lists` are kept as tensors, so that the loop needs no Python."""
     others = [value for at, value in enumerate(initial) if at not in lists]
-    results = list(while_loop(graph_of(condition, *initial).adopt(condition), limit, others, body))
-    results, stacks = results[: -len(lists)], results[-len(lists) :]
-    for at, stack in zip(lists, stacks):
-        rows = ops.concat([*(ops.unsqueeze(first, [0]) for first in initial[at].operands), stack], 0)
-        results.insert(at, apply(SplitEvenly(0, None), rows))
+
+    def body(graph: Graph, iteration: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
+        arguments, states = list(carried[: len(others)]), iter(carried[len(others) :])
+        for at in lists:
+            arguments.insert(at, graph.emit(MakeSequence())[0])
+        again, results, rows = build(graph, iteration, arguments)
+        kept, rows = [value for at, value in enumerate(results) if at not in lists], list(rows)
+        for at, collector in lists.items():
+            state, row = collector.add([next(states) for _ in collector.initial], graph.adopt(results[at].operands[-1]))
+            kept += state
+            rows.append(row)
+        return again, kept, rows
+
+    added = [value for collector in lists.values() for value in collector.initial]
+    finals = while_loop(condition, limit, [*others, *added], body)
+    states = iter(finals[len(others) :])
+    results = [*finals[: len(others)], *finals[len(others) + len(added) : -len(lists)]]
+    for (at, collector), stack in zip(lists.items(), finals[-len(lists) :]):
+        results.insert(at, collector.sequence([next(states) for _ in collector.initial], stack))
     return results
 
 
