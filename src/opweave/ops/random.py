@@ -16,7 +16,7 @@ from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import FLOAT64, FLOATS, INT32, INT64, UINT32, UINT64, DType, compute_dtype
 from opweave.ir.graph import Graph, Value
 from opweave.ir.primitive import common_dtype
-from opweave.ir.prims.generators import NextBlock, NextFromTwister
+from opweave.ir.prims.generators import NextBlock, NextCounters, NextFromTwister
 from opweave.ops import checks, control
 from opweave.ops.ordering import cumulative
 
@@ -36,6 +36,11 @@ class Stream:
 def next_stream(graph: Graph, resource: str, seed: int | None) -> Stream:
     """Another stream each time that a run gets here. With a seed, they follow from it and the resource's count."""
     return Stream(*graph.emit(NextBlock(resource, None if seed is None else seed % 2**64)))
+
+
+def continued_stream(graph: Graph, resource: str, seeds: tuple[int, int], counters: Dim) -> Stream:
+    """One stream for a pair of seeds. Each time that a run gets here, it moves on by `counters`, of four words each."""
+    return Stream(*graph.emit(NextCounters(resource, seeds[0] % 2**64, seeds[1] % 2**64), graph.from_dims(counters)))
 
 
 def next_from_twister(graph: Graph, resource: str, seed: int, shape: Shape) -> Value:

@@ -47,6 +47,25 @@ class NextBlock(Stateful):
 
 
 @dataclass(frozen=True)
+class NextCounters(Stateful):
+    """As `NextBlock`, but the counters go on from where the last access ended. The operand is how many are taken."""
+
+    resource: str
+    key: int
+    block: int
+
+    def infer(self, count: TensorType) -> tuple[TensorType, TensorType]:
+        return TensorType(UINT32, (2,)), TensorType(UINT32, (4,))
+
+    def access(self, resources: dict[str, Array], count: Array) -> tuple[Array, Array]:
+        with _DRAWING:
+            taken = int(resources.get(self.resource, 0))
+            resources[self.resource] = np.array((taken + int(count)) % 2**64, UINT64)
+        words = np.array([self.key, taken, self.block], UINT64).view(UINT32)
+        return words[:2], words[2:]
+
+
+@dataclass(frozen=True)
 class NextFromTwister(Stateful):
     """The next numbers of NumPy's `RandomState(seed).uniform()`. The operand is `count` as a tensor."""
 

@@ -9,7 +9,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Shape
 from opweave.ir.dtypes import STRING
 from opweave.ir.graph import Value
-from opweave.ops import blocks, checks
+from opweave.ops import blocks, checks, patterns
 from opweave.ops.shapes import as_size
 
 
@@ -64,6 +64,13 @@ def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
     x = blocks.batch_to_space(x, sizes)
     for axis, (before, after) in enumerate(zip(*_widths(crops, len(sizes), "the crops")), 1):
         x = ops.narrow(x, axis, before, x.shape[axis] - before - after)
+    return x
+
+
+@tflite_op("DILATE", on_stored=True)
+def dilate(x: Value, dilations: Value, fill: Value) -> Value:
+    for axis, factor in enumerate(ops.to_dims(ops.require_shape(dilations, (x.rank,), "the dilations"))):
+        x = patterns.dilated(x, axis, factor, checks.single(fill, "the padding value"))
     return x
 
 

@@ -54,7 +54,7 @@ def pack(first: Value, *others: Value, axis: int = 0) -> Value:
 @integer_form("PACK")
 def pack_rescaling(first: Operand, *others: Operand, axis: int = 0, node: NodeContext) -> Value | None:
     result = node.output.encoding
-    return result and pack(*(_rescaled(part, result) for part in (first, *others)), axis=axis)
+    return None if result is None else pack(*(_rescaled(part, result) for part in (first, *others)), axis=axis)
 
 
 def _part_count(count: int, node: NodeContext) -> int:
