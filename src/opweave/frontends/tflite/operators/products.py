@@ -1,22 +1,23 @@
-"""Convolutions and matrix products, of floats, of integers, and of floats by integers ("dynamic range")."""
+"""What the operators with weights share: products of floats, of integers, and of floats by integers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from opweave import ops
-from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Operand
-from opweave.frontends.tflite.operators.conventions import activated, require_rank, sliding
-from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
-from opweave.ir import dims
-from opweave.ir.dtypes import FLOAT64, FLOATS, INT16, INT32, INT64, INTEGERS, UINT8, Array
+from opweave.frontends.tflite.signatures import NodeContext
+from opweave.ir.dtypes import FLOAT64, FLOATS, INT8, INT16, INT32, INT64, INTEGERS, UINT8, Array, DType
 from opweave.ir.graph import Value
-from opweave.ops import fixed_point, windows
+from opweave.ops import dynamic_range, fixed_point
 
 Product = Callable[[Value, Value], Value]
+
+INT32_CODE = 2  # As the option quantized_bias_type names that type.
+BIAS_SCALE_TOLERANCE = 0.02  # In steps of the result.
 
 
 def with_bias(sums: Value, bias: Value | None) -> Value:
@@ -29,142 +30,76 @@ def with_bias(sums: Value, bias: Value | None) -> Value:
     return sums + ops.cast(ops.require_shape(ops.reshape(bias, [bias.size]), sums.shape[-1:], "the bias"), sums.dtype)
 
 
-def of_floats(product: Product, x: Value, weights: Value, bias: Value | None, activation: str) -> Value:
-    if x.dtype not in FLOATS or weights.dtype not in FLOATS:
-        raise InvalidModelError(f"its operands are {x.type} and {weights.type}, but integers need a scale.")
-    return ops.cast(activated(with_bias(product(ops.widen(x), ops.widen(weights)), bias), activation), x.dtype)
+def is_dynamic_range(weights: Operand) -> bool:
+    """Whether LiteRT has a kernel that multiplies floats by these weights in integers."""
+    encoding = weights.maybe_encoding
+    return encoding is not None and weights.dtype.itemsize == 1 and not encoding.zero_points.any()
 
 
-def integer_sums(product: Product, x: Operand, weights: Operand, bias: Operand | None) -> Value:
-    """16-bit activations are summed in int64, unless the bias is int32."""
-    if weights.dtype not in INTEGERS or weights.dtype.itemsize > 2 or x.dtype.itemsize > 2:
-        raise InvalidModelError(f"its operands are {x.value.type} and {weights.value.type}, but need at most 16 bits.")
-    wide = INT64 if x.dtype == INT16 and (bias is None or bias.dtype == INT64) else INT32
-    return with_bias(product(x.centred(wide), weights.centred(wide)), bias and bias.value)
+def signed(weights: Operand) -> Operand:
+    """Files from before there was an int8 call symmetric weights for float inputs uint8."""
+    is_old = weights.dtype == UINT8 and is_dynamic_range(weights)
+    return Operand(ops.bitcast(weights.value, INT8), weights.encoding) if is_old else weights
 
 
-def factors(x: Operand, weights: Operand, axis: int, node: NodeContext) -> Array:
-    """From a step of the sums to a step of the result, for each filter."""
+def reals(x: Operand) -> Value:
+    """Floats, or weights for them, in the type that products are summed in."""
+    if (real := signed(x).real()).dtype not in FLOATS:
+        raise InvalidModelError(f"an operand is {real.type}, but integers need a scale.")
+    return ops.widen(real)
+
+
+def real_sums(
+    product: Product, x: Value, weights: Operand, axis: int, *, over: Sequence[int], asymmetric: bool
+) -> Value:
+    """The weights have a filter for each place on `axis`. For integer ones, `x` gets one scale `over` those axes."""
+    if not is_dynamic_range(weights):
+        return product(ops.widen(x), reals(weights))
+    if weights.encoding.block_size:
+        steps, scale = dynamic_range.steps_and_scale(x, over, asymmetric=True)
+        return product(ops.cast(steps, scale.dtype), reals(weights)) * scale
+    steps, scale = dynamic_range.steps_and_scale(x, over, asymmetric=asymmetric)
+    sums = ops.cast(product(steps, signed(weights).centred()), scale.dtype)
+    return sums * (scale * x.graph.constant(weights.encoding.along(axis)))
+
+
+def sum_dtype(x: Operand, bias: Operand | None, bias_type: int = 0) -> DType:
+    """16-bit activations are summed in int64, unless the bias is, or is said to be, int32."""
+    is_short = bias_type == INT32_CODE if bias is None else bias.dtype != INT64
+    return INT64 if x.dtype == INT16 and not is_short else INT32
+
+
+def integer_sums(product: Product, x: Operand, weights: Operand, bias: Operand | None, dtype: DType) -> Value:
+    if any(each.dtype not in INTEGERS or each.dtype.itemsize > 2 for each in (x, weights)):
+        raise InvalidModelError(
+            f"its operands are {x.value.type} and {weights.value.type}, but must be floats or have at most 16 bits."
+        )
+    return with_bias(product(x.centred(dtype), weights.centred(dtype)), bias and bias.value)
+
+
+def factors(x: Operand, weights: Operand, axis: int, node: NodeContext, *, in_float32: bool = False) -> Array:
+    """From a step of the sums to a step of the result, for each filter.
+
+    Some of LiteRT's kernels for weights with one scale multiply the two scales `in_float32`.
+    """
     scales = weights.encoding.along(axis)
-    # For uint8, LiteRT multiplies the two scales in float32.
-    step = (np.float32(x.scale) * scales).astype(FLOAT64) if x.dtype == UINT8 else x.scale * scales.astype(FLOAT64)
-    return step / node.result.scale
+    step = np.float32(x.scale) * scales if in_float32 and scales.size == 1 else x.scale * scales.astype(FLOAT64)
+    if not node.result.scale:
+        raise InvalidModelError("the scale of its output is 0, but it must be positive.")
+    return step.astype(FLOAT64) / node.result.scale
+
+
+def check_bias_scale(x: Operand, weights: Operand, bias: Operand | None, node: NodeContext) -> None:
+    """The bias is added to the sums as it is stored, so it must count the same steps."""
+    if bias and bias.maybe_encoding and bias.encoding.scales.size == weights.encoding.scales.size == 1:
+        wanted = x.scale * weights.scale
+        if abs(bias.scale - wanted) > BIAS_SCALE_TOLERANCE * node.result.scale:
+            raise InvalidModelError(
+                f"the scale of the bias is {bias.scale:.6g}, but it must be that of the input times that of the "
+                f"weights, {wanted:.6g}."
+            )
 
 
 def requantized(sums: Value, factor: Array, activation: str, node: NodeContext) -> Value:
     clamps_at_zero = node.result.limits(activation)[0] >= node.result.zero_point
     return node.result.from_steps(fixed_point.scale(sums, factor, positive_only=clamps_at_zero), activation)
-
-
-def _convolution(
-    product: Product, x: Operand, weights: Operand, bias: Operand | None, axis: int, activation: str, node: NodeContext
-) -> Value | None:
-    if x.dtype in FLOATS:
-        return None
-    return requantized(integer_sums(product, x, weights, bias), factors(x, weights, axis, node), activation, node)
-
-
-def _conv(padding: str, strides: tuple[int, ...], dilations: tuple[int, ...], *, is_depthwise: bool = False) -> Product:
-    def product(x: Value, weights: Value) -> Value:
-        require_rank(x, 4, "the input")
-        require_rank(weights, 4, "the filter")
-        if is_depthwise:
-            weights = ops.require_shape(weights, (1, *weights.shape[1:]), "the filter")
-        kernel = ops.transpose(weights, (1, 2, 0, 3) if is_depthwise else (1, 2, 3, 0))
-        # Open channels are taken to be those of an ordinary convolution, or of a multiplier of 1.
-        channels = x.shape[3] if isinstance(x.shape[3], int) else kernel.shape[3 if is_depthwise else 2]
-        groups = ops.decide(x.graph, dims.maximum(dims.floor_div(channels, kernel.shape[2]), 1))
-        return windows.conv(
-            x, kernel, sliding(x.shape[1:3], kernel.shape[:2], padding, strides, dilations), groups=groups
-        )
-
-    return product
-
-
-def _register_conv(name: str, *, is_depthwise: bool) -> None:
-    @tflite_op(name)
-    def plain(
-        x: Value,
-        weights: Value,
-        bias: Value | None = None,
-        *,
-        padding: str,
-        stride_h: int,
-        stride_w: int,
-        dilation_h_factor: int,
-        dilation_w_factor: int,
-        fused_activation_function: str,
-    ) -> Value:
-        product = _conv(
-            padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor), is_depthwise=is_depthwise
-        )
-        return of_floats(product, x, weights, bias, fused_activation_function)
-
-    @integer_form(name)
-    def integer(
-        x: Operand,
-        weights: Operand,
-        bias: Operand | None = None,
-        *,
-        padding: str,
-        stride_h: int,
-        stride_w: int,
-        dilation_h_factor: int,
-        dilation_w_factor: int,
-        fused_activation_function: str,
-        node: NodeContext,
-    ) -> Value | None:
-        product = _conv(
-            padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor), is_depthwise=is_depthwise
-        )
-        return _convolution(product, x, weights, bias, 3 if is_depthwise else 0, fused_activation_function, node)
-
-
-_register_conv("CONV_2D", is_depthwise=False)
-_register_conv("DEPTHWISE_CONV_2D", is_depthwise=True)
-
-
-def _dense(*, keep_num_dims: bool, weights_format: int) -> Product:
-    if weights_format:
-        raise UnsupportedError("its weights are shuffled for one kernel. Convert the model without that.")
-
-    def product(x: Value, weights: Value) -> Value:
-        require_rank(weights, 2, "the weights")
-        rows = x if keep_num_dims else ops.reshape_inferring(x, (-1, weights.shape[1]))
-        return ops.matmul(rows, ops.matrix_transpose(weights))
-
-    return product
-
-
-@tflite_op("FULLY_CONNECTED")
-def fully_connected(
-    x: Value,
-    weights: Value,
-    bias: Value | None = None,
-    *,
-    fused_activation_function: str = "NONE",
-    keep_num_dims: bool = False,
-    weights_format: int = 0,
-) -> Value:
-    product = _dense(keep_num_dims=keep_num_dims, weights_format=weights_format)
-    return of_floats(product, x, weights, bias, fused_activation_function)
-
-
-@integer_form("FULLY_CONNECTED")
-def integer_fully_connected(
-    x: Operand,
-    weights: Operand,
-    bias: Operand | None = None,
-    *,
-    fused_activation_function: str = "NONE",
-    keep_num_dims: bool = False,
-    weights_format: int = 0,
-    node: NodeContext,
-) -> Value | None:
-    if x.dtype in FLOATS:
-        return None
-    sums = integer_sums(_dense(keep_num_dims=keep_num_dims, weights_format=weights_format), x, weights, bias)
-    # Unlike its convolutions, this reference kernel scales in float64.
-    factor = x.scale * weights.encoding.along(0).astype(FLOAT64) / node.result.scale
-    steps = ops.round_half_away(ops.cast(sums, FLOAT64) * sums.graph.constant(factor))
-    return node.result.from_steps(ops.cast(steps, INT32), fused_activation_function)
