@@ -66,6 +66,8 @@ def scale_by(x: Value, multipliers: Any, exponents: Any, *, positive_only: bool 
         return ops.cast(
             ops.shift_right(x * _constant(x, short) + _constant(x, 1 << counts - 1), _constant(x, counts)), INT32
         )
+    if (multipliers == 1 << 30).all() and (exponents > 0).all():  # A whole power of two needs no rounding.
+        return x if (exponents == 1).all() else x * _constant(x, 1 << exponents - 1)
     raised = x * _constant(x, 1 << np.maximum(exponents, 0)) if (exponents > 0).any() else x
     product = multiply_high(raised, _constant(x, multipliers))
     return shift_right_rounding(product, np.maximum(-exponents, 0), positive_only=positive_only)
@@ -74,3 +76,16 @@ def scale_by(x: Value, multipliers: Any, exponents: Any, *, positive_only: bool 
 def scale(x: Value, factors: Any, *, positive_only: bool = False) -> Value:
     """`scale_by` for real factors: one, or one for each place on the last axis."""
     return scale_by(x, *split_factor(factors), positive_only=positive_only)
+
+
+def shift_right_by_values(x: Value, counts: Value) -> Value:
+    """`shift_right_rounding` for int32 and counts that a run computes."""
+    rounded = ops.shift_right(ops.shift_right(x + ops.shift_right(x, 31), ops.maximum(counts - 1, 0)) + 1, 1)
+    return ops.where(counts > 0, rounded, x)
+
+
+def scale_by_values(x: Value, multipliers: Value, exponents: Value) -> Value:
+    """`scale_by` for int32 and a factor that a run may compute."""
+    if multipliers.constant is not None and exponents.constant is not None and not multipliers.rank + exponents.rank:
+        return scale_by(x, multipliers.constant, exponents.constant)
+    return shift_right_by_values(multiply_high(ops.shift_left(x, ops.maximum(exponents, 0)), multipliers), -exponents)

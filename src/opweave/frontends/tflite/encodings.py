@@ -13,7 +13,13 @@ from opweave.ir.graph import Value
 from opweave.ops import fixed_point, quantization
 
 # The real numbers that each fused activation lets through.
-ACTIVATION_LIMITS = {"NONE": (None, None), "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+ACTIVATION_LIMITS = {
+    "NONE": (None, None),
+    "RELU": (0, None),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU_0_TO_1": (0, 1),
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,76 @@
+"""Changes of type and of quantisation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from opweave import ops
+from opweave.errors import InvalidModelError
+from opweave.frontends.tflite.encodings import Operand
+from opweave.frontends.tflite.operators.lookups import rescaled
+from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
+from opweave.ir.dtypes import BOOL, COMPLEX, FLOAT32, FLOATS
+from opweave.ir.graph import Value
+from opweave.ir.primitive import common_dtype
+from opweave.ops import fixed_point, reinterpretation
+
+
+@tflite_op("QUANTIZE")
+def quantize(x: Value, *, node: NodeContext) -> Value:
+    if node.output.encoding is None or x.dtype not in FLOATS:
+        raise InvalidModelError("an integer input or output has no scale, but it needs one.")
+    return x
+
+
+@integer_form("QUANTIZE")
+def requantize(x: Operand, *, node: NodeContext) -> Value | None:
+    if x.maybe_encoding is None or x.encoding.scales.size * node.result.scales.size > 1:
+        return None
+    if x.encoding.equals(node.result):
+        return x.value
+    return rescaled(x.centred(), x.scale / node.result.scale, node.result)
+
+
+@tflite_op("DEQUANTIZE")
+def dequantize(x: Value, *, node: NodeContext) -> Value:
+    if x.dtype not in FLOATS:
+        raise InvalidModelError(f"the input is {x.type} with no scale, but integers need one.")
+    return ops.cast(x, node.output.dtype if node.output.dtype in FLOATS else FLOAT32)
+
+
+@tflite_op("DENSIFY", on_stored=True)
+def densify(x: Value) -> Value:
+    """Sparse constants are filled in when they are read."""
+    return x
+
+
+@tflite_op("FAKE_QUANT")
+def fake_quant(x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool = False) -> Value:
+    common_dtype("FAKE_QUANT", x.tensor, allowed=FLOATS)
+    if not (2 <= num_bits <= 31 and -np.inf < min < max < np.inf):
+        raise InvalidModelError(
+            f"it has {num_bits} bits for the range from {min} to {max}, but needs from 2 to 31 and a finite width."
+        )
+    # The range is moved so that zero falls on a step.
+    first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
+    step = (np.float32(max) - np.float32(min)) / (last - first)
+    zero = fixed_point.round_away(np.clip(first - np.float32(min) / step, first, last))
+    low, high = (float((end - zero) * step) for end in (first, last))
+    steps = ops.round_half_away((ops.clip(ops.widen(x), low, high) - low) * float(1 / step))
+    return ops.cast(steps * float(step) + low, x.dtype)
+
+
+@tflite_op("CAST", on_stored=True)
+def cast(x: Value, *, node: NodeContext) -> Value:
+    dtype = node.output.dtype
+    return ops.cast(reinterpretation.real_part(x) if x.dtype in COMPLEX and dtype == BOOL else x, dtype)
+
+
+@tflite_op("BITCAST", on_stored=True)
+def bitcast(x: Value, *, node: NodeContext) -> Value:
+    return reinterpretation.reinterpret(x, node.output.dtype)
+
+
+tflite_op("REAL")(reinterpretation.real_part)
+tflite_op("IMAG")(reinterpretation.imaginary_part)
+tflite_op("COMPLEX_ABS")(reinterpretation.magnitude)

@@ -1,0 +1,53 @@
+"""The parts of a number: its bytes, and the real and imaginary parts of a complex one."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+
+import numpy as np
+
+from opweave import ops
+from opweave.errors import InvalidModelError
+from opweave.ir.dtypes import BOOL, COMPLEX, COMPLEX64, FLOAT32, FLOAT64, UINT8, UINT64, DType, bit_width, dtype_name
+from opweave.ir.graph import Value
+from opweave.ir.primitive import common_dtype
+
+
+def reinterpret(x: Value, dtype: DType) -> Value:
+    """The same little-endian bytes. A narrower type adds a last axis, and a wider one takes it away."""
+    if BOOL in (x.dtype, dtype):
+        x = ops.cast(x, UINT8) if x.dtype == BOOL else x
+        return ops.cast(reinterpret(x, UINT8), BOOL) if dtype == BOOL else reinterpret(x, dtype)
+    before, after = bit_width(x.dtype), bit_width(dtype)
+    if before == after:
+        return ops.bitcast(x, dtype)
+    if min(before, after) < 8 or max(before, after) > 64:
+        raise InvalidModelError(f"{x.type} cannot be read as {dtype_name(dtype)}: both must have from 1 to 8 bytes.")
+    bits, unsigned = ops.bitcast(x, np.dtype(f"u{before // 8}")), np.dtype(f"u{after // 8}")
+    if before > after:
+        counts = x.graph.constant(np.arange(0, before, after), bits.dtype)
+        return ops.bitcast(ops.cast(ops.shift_right(ops.unsqueeze(bits, [-1]), counts), unsigned), dtype)
+    bits = ops.cast(ops.require_shape(bits, (*x.shape[:-1], after // before), "the input"), unsigned)
+    parts = (ops.shift_left(ops.narrow(bits, -1, at, 1), at * before) for at in range(after // before))
+    return ops.bitcast(ops.squeeze(functools.reduce(operator.or_, parts), [-1]), dtype)
+
+
+def real_part(z: Value) -> Value:
+    return ops.cast(z, FLOAT32 if common_dtype("a part", z.tensor, allowed=COMPLEX) == COMPLEX64 else FLOAT64)
+
+
+def imaginary_part(z: Value) -> Value:
+    """For complex128, which no integer can hold, a real part that is not finite makes it NaN."""
+    if common_dtype("a part", z.tensor, allowed=COMPLEX) == COMPLEX64:
+        return ops.bitcast(ops.cast(ops.shift_right(ops.bitcast(z, UINT64), 32), np.dtype(np.uint32)), FLOAT32)
+    return real_part(z * -1j)
+
+
+def magnitude(z: Value) -> Value:
+    """No square overflows on the way."""
+    a, b = ops.absolute(real_part(z)), ops.absolute(imaginary_part(z))
+    greater = ops.maximum(a, b)
+    ratio = ops.where(greater > 0, ops.minimum(a, b) / greater, 0)
+    return ops.where(ops.equal(a, math.inf) | ops.equal(b, math.inf), math.inf, greater * ops.sqrt(1 + ratio * ratio))
