@@ -1,6 +1,7 @@
-"""Runs every coverage case, and writes the record and docs/operators. Exits with 1 if a case fails for no known reason."""
+"""Runs every coverage case, and writes the record and docs/operators. Exits with 1 on an unexplained failure."""
 
 import argparse
+import functools
 import os
 import platform
 import re
@@ -15,16 +16,28 @@ from rich.progress import Progress
 
 from opweave.coverage.pages import render_pages
 from opweave.coverage.record import SHIPPED, Record, read_record, summarised, write_record
+from opweave.providers.cpu import jit
 from opweave.providers.cpu.target import current_target
 
 JOURNAL = Path(__file__).parent.parent / "build" / "sweep.jsonl"
 
 
+def in_plain_words(reason):
+    """Why a part fell back, in one wording for all dtypes and shapes."""
+    if reason.endswith("for string"):
+        return "NumPy handles strings."
+    if "not a tensor of known type" in reason:
+        return "NumPy handles items whose ranks only a run can tell."
+    return re.sub(r"^no (\w+) kernel$", r"NumPy computes the \1 primitive.", reason)
+
+
 def explained(trial, outcome, surprises):
     if outcome.result == "pass":
         return outcome
+    if outcome.result == "fallback":
+        return outcome._replace(reason=in_plain_words(outcome.reason))
     if known := next((each for each in KNOWN if each.matches(trial)), None):
-        return outcome if outcome.result == "fallback" else outcome._replace(reason=known.reason)
+        return outcome._replace(reason=known.reason)
     if outcome.result in ("wrong", "declined"):
         surprises.append(f"{trial} on {outcome.provider}, against {outcome.oracle}: {outcome.reason}")
     return outcome
@@ -38,6 +51,8 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
 
+    # Most versions of an operator give the same kernels.
+    jit.compile_object = functools.lru_cache(256)(jit.compile_object)
     suites = [suite(name) for name in arguments.format or SUITES]
     trials = [trial for each in suites for trial in each.trials() if re.search(arguments.only, trial.operator.name)]
     JOURNAL.parent.mkdir(exist_ok=True)

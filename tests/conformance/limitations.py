@@ -40,6 +40,7 @@ ORACLE_FAULTS = [
     OracleFault("/FlexAttention/1/T1/float64/", "It takes the softmax in float32.", REFERENCE),
     OracleFault(r"/LRN/\d+/T/float64/", "It divides alpha by the size in float32.", REFERENCE),
     OracleFault("/HammingWindow/29/T2/float64/", "It computes in float32.", REFERENCE),
+    OracleFault(r"/Attention/\d+/U/uint", "It pads a short unsigned mask with zeros, which hide nothing.", REFERENCE),
     OracleFault("/Selu/1/", "It has the defaults of opset 6.", REFERENCE),
     OracleFault("/AveragePool/1/", "It counts the padding at opset 1.", REFERENCE),
     OracleFault(r"/Cast(Like)?/\d+/T2/string/", "It spells NaN and INF in lower case.", REFERENCE),

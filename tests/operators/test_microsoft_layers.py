@@ -74,4 +74,8 @@ CASES = [
 ]
 
 
-TestTables = table_tests(cases=CASES)
+INTEGERS = [np.int32([[1, -2]]), np.int32([[3, 1], [1, 1]])]
+# ONNX Runtime has no kernel for them.
+SPECIFIED = [(fused("integers", "FusedGemm", INTEGERS, {"activation": "Relu"}), np.int32([[1, 0]]))]
+
+TestTables = table_tests(cases=CASES, specified=SPECIFIED)

@@ -1,6 +1,7 @@
 from functools import partial
 
 import numpy as np
+from ml_dtypes import int4, uint4
 from oracle import Case, Stored, normal
 from single_node import table_tests
 
@@ -48,9 +49,10 @@ CASES = [
     contrib("last", "QLinearConv", [A, *FINE, *FILTERS, *COARSE, np.int32([1, -900, 70, 0])], {"channels_last": 1}),
     contrib("wide", "QuantizeLinear", [normal(3, 4), *grid(1e-4, 5, np.int16)]),
     contrib("axis", "DequantizeLinear", [A, np.float32([0.5, 0.1]), np.uint8([3, 200])], {"axis": 0}),
+    contrib("half", "QuantizeLinear", [normal(3, 4, dtype=np.float16), Stored(np.float16(1e-4)), Stored(np.int16(5))]),
 ]
 
-# ONNX Runtime has the schema, but no kernel.
+# ONNX Runtime has the schema but no kernel, or cannot return the dtype to Python.
 SPECIFIED = [
     (
         contrib(
@@ -60,7 +62,23 @@ SPECIFIED = [
             {"axes": [1], "keepdims": 0},
         ),
         np.uint8([51, 28]),
-    )
+    ),
+    (
+        contrib(
+            "signed",
+            "QLinearReduceMean",
+            [np.int8([[0, 10], [-120, -100]]), *CENTRED, *grid(0.5, 5, np.int8)],
+            {"axes": [1], "keepdims": 0},
+        ),
+        np.int8([6, -17]),
+    ),
+    *(
+        (
+            contrib(dtype.__name__, "QuantizeLinear", [np.float32([-9, 1.25, 9]), *grid(0.5, 3, dtype)]),
+            np.array(ends, dtype),
+        )
+        for dtype, ends in ((int4, [-8, 5, 7]), (uint4, [0, 5, 15]))
+    ),
 ]
 
 ERRORS = [

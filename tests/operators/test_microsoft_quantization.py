@@ -1,7 +1,8 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from oracle import Case, Stored, normal
+from oracle import Case, Stored, normal, run_onnxruntime
 from single_node import table_tests
 
 fused = partial(Case, domain="com.microsoft")
@@ -61,4 +62,12 @@ CASES = [
 ]
 
 
-TestTables = table_tests(cases=CASES)
+def with_signed_input(case):
+    """ONNX Runtime lacks it, but moving the input and its zero point by 128 changes no result."""
+    inputs = [(x ^ 128).view(np.int8) if at in (0, 6) else x for at, x in enumerate(case.inputs)]
+    return replace(case, name="signed_input", inputs=inputs), *run_onnxruntime(*case.build(is_open=False))
+
+
+SPECIFIED = [with_signed_input(next(case for case in CASES if case.op == "QAttention"))]
+
+TestTables = table_tests(cases=CASES, specified=SPECIFIED)

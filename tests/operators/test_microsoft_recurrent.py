@@ -24,14 +24,14 @@ def attending(name, direction, *, full=False, mixed=0, memory_lengths=None, **at
     return Case(name, "AttnLSTM", inputs, attributes, outputs=3, domain="com.microsoft")
 
 
-def quantized(name, direction, dtype, *, full=False, per_gate=False):
+def quantized(name, direction, dtype, *, full=False, per_gate=False, lengths=None):
     count, random = 2 if direction == "bidirectional" else 1, np.random.default_rng(0)
     # Seven bits, because with eight ONNX Runtime's sums saturate on some processors.
     middle = 64 if dtype == np.uint8 else 0
     weights = [(random.integers(-64, 64, (count, size, 4 * HIDDEN)) + middle) for size in (FEATURES, HIDDEN)]
     shape = (count, 4 * HIDDEN) if per_gate else (count,)
     scaling = [Stored(np.float32(random.uniform(0.005, 0.02, shape))), Stored(np.full(shape, middle, dtype))]
-    optional = optional_inputs(count, None) if full else [None] * 5
+    optional = optional_inputs(count, lengths) if full else [None] * 5
     inputs = [X, *(Stored(each.astype(dtype)) for each in weights), *optional, *scaling, *scaling]
     attributes = {"hidden_size": HIDDEN, "direction": direction}
     return Case(name, "DynamicQuantizeLSTM", inputs, attributes, outputs=3, domain="com.microsoft")
@@ -44,6 +44,7 @@ CASES = [
     attending("coupled", "forward", full=True, input_forget=1),
     quantized("plain", "forward", np.uint8),
     quantized("per_gate", "bidirectional", np.int8, full=True, per_gate=True),
+    quantized("lengths", "forward", np.uint8, full=True, lengths=np.int32([STEPS] * BATCH)),
 ]
 
 ERRORS = [

@@ -45,6 +45,7 @@ CASES = [
     ml("integers", "Imputer", [WHOLE], {"imputed_value_int64s": [9], "replaced_value_int64": -2}),
     ml("columns", "ArrayFeatureExtractor", [normal(2, 2, 3), Stored(ints(2, 0, 2))]),
     ml("vector", "ArrayFeatureExtractor", [ints(4, 5, 6), ints(2, 0).reshape(2, 1)]),
+    ml("strings", "LinearClassifier", [X], linear(3, classlabels_strings=["b", "a", "c"]), outputs=2, on_host=True),
 ]
 
 

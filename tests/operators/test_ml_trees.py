@@ -40,7 +40,9 @@ def regressor(name, x=X, targets=2, modes=("LEQ",) * 3, positive=False, **attrib
 def classifier(name, labels, columns, x=X, positive=False, **attributes):
     kind = "classlabels_strings" if isinstance(labels[0], str) else "classlabels_int64s"
     attributes = {**forest("class", columns, positive=positive), kind: labels, **attributes}
-    return Case(name, "TreeEnsembleClassifier", [x], attributes, outputs=2, domain=ML)
+    return Case(
+        name, "TreeEnsembleClassifier", [x], attributes, outputs=2, domain=ML, on_host=isinstance(labels[0], str)
+    )
 
 
 TRACKS = {"nodes_missing_value_tracks_true": [1, 0, 0, 0, 0, 1, 0, 0, 0]}
@@ -77,6 +79,7 @@ CASES = [
     classifier("margin", [3, 7], (0,)),
     classifier("margin_logistic", [3, 7], (0,), post_transform="LOGISTIC", base_values=[0.3]),
     classifier("margin_softmax", [3, 7], (0,), post_transform="SOFTMAX"),
+    classifier("strings", ["b", "a", "c"], range(3)),
 ]
 
 

@@ -47,6 +47,7 @@ SPECIFIED = [
     (Case("no_rows", "Multinomial", [normal(0, 3)]), np.zeros((0, 1), np.int32)),
     (Case("test_flag", "Dropout", [X], {"is_test": 1}, opset=1, outputs=2), X, np.ones_like(X)),
     (Case("no_ratio", "Dropout", [X], {"ratio": 0.0}, opset=6, outputs=2), X, np.ones_like(X)),
+    (Case("mask", "Dropout", [X], opset=10, outputs=2), X, np.ones(X.shape, bool)),
 ]
 
 ERRORS = [

@@ -112,7 +112,8 @@ def group_query_attention(
     v_quant_type: str = "NONE",
     node: NodeContext,
 ) -> list[Value]:
-    if k_scale or v_scale or kv_cache_bit_width or {k_quant_type, v_quant_type} != {"NONE"} or sliding_window_cache:
+    is_quantised = k_scale or v_scale or kv_cache_bit_width or {k_quant_type, v_quant_type} != {"NONE"}
+    if is_quantised or (past_keys and past_keys.dtype.itemsize == 1) or sliding_window_cache:
         raise UnsupportedError("its cache is quantised or sliding, but only a whole cache of floats is supported.")
     if qk_output not in (0, 1, 2) or (node.output_count > 3 and not qk_output):
         raise InvalidModelError(f"qk_output is {qk_output}, but for the output of that name it must be 1 or 2.")

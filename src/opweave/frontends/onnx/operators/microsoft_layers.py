@@ -151,7 +151,8 @@ def fused_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    check_floats(a, b, c)
+    if activation not in ("", "Relu"):
+        check_floats(a, b, c)
     named = (activation_alpha, activation_gamma if activation == "Selu" else activation_beta)
     needed = named[: ACTIVATIONS[activation][0]] if activation in ACTIVATIONS else ()
     product = gemm_of_matrices(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)

@@ -17,8 +17,13 @@ from opweave.ops import checks, nn, quantized_arithmetic
 from opweave.ops import windows as pools
 from opweave.ops.quantized_arithmetic import Grid, regrid
 
-onnx_op("QuantizeLinear", since=1, domain=MICROSOFT)(quantization.quantize_linear)
 onnx_op("DequantizeLinear", since=1, domain=MICROSOFT)(quantization.dequantize_linear)
+
+
+@onnx_op("QuantizeLinear", since=1, domain=MICROSOFT)
+def quantize_linear(x: Value, scale: Value, zero_point: Value | None = None, *, axis: int = 1) -> Value:
+    # Unlike the standard operator, it divides half floats in float32.
+    return quantization.quantize_linear(x, ops.widen(scale), zero_point, axis=axis)
 
 
 def _grid(like: Value, scale: Value | None, zero_point: Value | None, name: str) -> Grid:
