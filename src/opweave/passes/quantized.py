@@ -35,10 +35,10 @@ def _steps_and_scale(x: Value) -> tuple[Value, Value] | None:
     if scale.size != 1 or scale is x or levels.op != Cast(FLOAT32) or levels.operands[0].dtype not in (INT8, UINT8):
         return None
     [stored] = levels.operands
-    zero_point = zero and ops.cast(zero, stored.dtype)
-    if zero and zero_point and (zero.size != 1 or ops.cast(zero_point, FLOAT32) is not zero):
+    known = zero and ops.cast(zero, stored.dtype)
+    if zero and known and (zero.size != 1 or ops.cast(known, FLOAT32) is not zero):
         return None
-    return quantization.centred(stored, zero_point, INT32), scale
+    return quantization.centred(stored, known, INT32), scale
 
 
 @rewrite(Conv, MatMul, stage=Stage.WEIGHTS)

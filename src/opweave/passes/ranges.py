@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from opweave import ops
-from opweave.ir.dtypes import INTEGERS, DType, extremes
-from opweave.ir.graph import Value
+from opweave.ir.dtypes import INT16, INT32, INTEGERS, DType, extremes
+from opweave.ir.graph import Value, apply
 from opweave.ir.prims.elementwise import Cast, Elementwise
 from opweave.ir.prims.indexing import Gather
 from opweave.ir.prims.movement import Concat, Pad
 from opweave.passes.matching import operands_of, scalar
-from opweave.passes.rewriting import Stage, rewrite
+from opweave.passes.rewriting import Stage, is_shared, rewrite
 
 MAX_DEPTH = 12
 
@@ -67,3 +67,15 @@ def cancel_integer_offset(op: Elementwise, *operands: Value) -> Value | None:
     """One quantised operator adds the zero point, and the next takes it off."""
     added = operands_of(operands[0], "add") if op.function == "subtract" and operands[0].dtype in INTEGERS else None
     return added[0] if added and added[1] is operands[1] and added[0].type == operands[0].type else None
+
+
+@rewrite(Cast, Elementwise, stage=Stage.SIMPLIFY)
+def centre_before_padding(op: Cast | Elementwise, x: Value, *others: Value) -> Value | None:
+    """Padding with the zero point becomes padding with zeros, which a convolution takes in."""
+    pad, is_offset = x.op, op == Elementwise("subtract") and scalar(others[0]) is not None
+    if not isinstance(pad, Pad) or x.dtype not in INTEGERS or x.operands[1].constant is None or is_shared(x):
+        return None
+    if not is_offset and op not in (Cast(INT16), Cast(INT32)):
+        return None
+    inside, fill = x.operands
+    return apply(pad, apply(op, inside, *others), apply(op, fill, *(ops.reshape(each, ()) for each in others)))

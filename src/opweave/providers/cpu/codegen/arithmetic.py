@@ -92,7 +92,7 @@ def _on_integers(function: str, dtype: DType, *operands: Reg) -> Reg:
         case "maximum" | "minimum":
             return f.select(f.compare(sign + ("gt" if function == "maximum" else "lt"), a, b), a, b)
         case "shift_right" if is_signed:
-            return f.binary("ashr", a, f.select(f.compare("ult", b, bits), b, bits - 1))
+            return f.binary("ashr", a, f.intrinsic("umin", b, bits - 1))
         case "shift_left" | "shift_right":
             return f.select(f.compare("ult", b, bits), a << b if function == "shift_left" else a >> b, 0)
         case "multiply_high":
