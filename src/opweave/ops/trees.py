@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.ir.dtypes import INT32, INT64, Array
-from opweave.ir.graph import Graph, Value
+from opweave.ir import dims
+from opweave.ir.dtypes import FLOATS, INT32, INT64, Array
+from opweave.ir.graph import Graph, Value, apply
+from opweave.ir.primitive import Requirement, common_dtype
+from opweave.ir.prims.control import Composite
+from opweave.ir.types import TensorType
 from opweave.ops import control
 
 LESS, EQUAL, GREATER, MISSING = range(4)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Nodes:
     """Flat tables of the nodes of all trees. A leaf is its own successor, so a row that arrives early stays."""
 
@@ -64,29 +68,53 @@ def with_sets(nodes: Nodes, sets: Mapping[int, Array]) -> Nodes:
     return Nodes(np.array(features), np.array(thresholds, nodes.thresholds.dtype), np.array(successors))
 
 
+@dataclass(frozen=True)
+class FindLeaves(Composite):
+    """The node, [rows, trees], at which each row of [rows, features] ends in each tree."""
+
+    nodes: Nodes
+    roots: tuple[int, ...]
+    depth: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        common_dtype("a tree", x, allowed=FLOATS)
+        return TensorType(INT32, (x.shape[0], len(self.roots)))
+
+    def requirements(self, x: TensorType) -> Iterator[Requirement]:
+        for feature in (int(self.nodes.features.min()), int(self.nodes.features.max())):
+            exists = dims.less(feature, x.shape[1]) if feature >= 0 else 0
+            yield Requirement(exists, "a tree reads feature {}, but the input has {}.", (feature, x.shape[1]))
+
+    def decompose(self, x: Value) -> Value:
+        graph, nodes = x.graph, self.nodes
+        features, successors = graph.constant(nodes.features, INT32), graph.constant(nodes.successors, INT32)
+        thresholds = graph.constant(nodes.thresholds, x.dtype)
+
+        def descend(body: Graph, _: Value, carried: Sequence[Value]) -> tuple[Value, Sequence[Value], Sequence[Value]]:
+            (at,) = carried
+            seen = ops.gather(x, [ops.positions_along(at, 0), ops.gather(features, [at])])
+            threshold = ops.gather(thresholds, [at])
+            outcome = ops.where(ops.equal(seen, threshold), EQUAL, body.constant(GREATER, INT64))
+            outcome = ops.where(ops.is_nan(seen), MISSING, ops.where(seen < threshold, LESS, outcome))
+            return body.constant(True), [ops.gather(successors, [at, outcome])], []
+
+        return control.while_loop(graph.constant(True), self.depth, [_at_roots(x, self.roots)], descend)[0]
+
+
+def _at_roots(x: Value, roots: Sequence[int]) -> Value:
+    return ops.broadcast_to(x.graph.constant(roots, INT32), (x.shape[0], len(roots)))
+
+
 def find_leaves(x: Value, nodes: Nodes, roots: Sequence[int]) -> Value:
-    """The node, [rows, trees], at which each row of `x`, [rows, features], ends in each tree."""
-    graph, depth = x.graph, nodes.depth()
-    features, successors = graph.constant(nodes.features, INT32), graph.constant(nodes.successors, INT32)
-    thresholds = graph.constant(nodes.thresholds, x.dtype)
-
-    def descend(body: Graph, _: Value, carried: Sequence[Value]) -> tuple[Value, Sequence[Value], Sequence[Value]]:
-        (at,) = carried
-        seen = ops.gather(x, [ops.positions_along(at, 0), ops.gather(features, [at])])
-        threshold = ops.gather(thresholds, [at])
-        outcome = ops.where(ops.equal(seen, threshold), EQUAL, body.constant(GREATER, INT64))
-        outcome = ops.where(ops.is_nan(seen), MISSING, ops.where(seen < threshold, LESS, outcome))
-        return body.constant(True), [ops.gather(successors, [at, outcome])], []
-
-    starts = ops.broadcast_to(graph.constant(roots, INT32), (x.shape[0], len(roots)))
-    return control.while_loop(graph.constant(True), depth, [starts], descend)[0] if depth else starts
+    places = np.r_[nodes.successors.ravel(), roots]
+    if places.size and not 0 <= places.min() <= places.max() < len(nodes.features):
+        raise InvalidModelError(f"a root or a child is not among the {len(nodes.features)} nodes.")
+    depth = nodes.depth() if len(roots) else 0
+    return apply(FindLeaves(nodes, tuple(map(int, roots)), depth), x) if depth else _at_roots(x, roots)
 
 
 def add_in_order(table: Value, leaves: Value) -> Value:
     """Each row's sum of the rows of `table` at its leaves, rounded after each tree."""
-
-    def add(_: Graph, totals: Sequence[Value], items: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-        return [totals[0] + ops.gather(table, items)], []
-
+    rows = ops.broadcast_to(ops.positions_along(leaves, 0), leaves.shape)
     zeros = ops.full_like(table, 0, (leaves.shape[0], table.shape[1]))
-    return control.scan([zeros], [ops.matrix_transpose(leaves)], add)[0]
+    return ops.scatter(zeros, [rows], ops.gather(table, [leaves]), combine="add")

@@ -87,7 +87,7 @@ def _check_attributes(declared: Mapping[str, inspect.Parameter], attributes: Map
         annotation = declared[name].annotation.removesuffix(" | None")
         kind, is_list = ATTRIBUTE_KINDS[annotation]
         items = value if isinstance(value, tuple) else (value,)
-        if is_list != isinstance(value, tuple) or not all(isinstance(item, kind) for item in items):
+        if is_list != isinstance(value, tuple) or not all(issubclass(each, kind) for each in set(map(type, items))):
             raise InvalidModelError(f"attribute {name} is {value!r:.60}, but it must be of type {annotation.lower()}.")
     for name, parameter in declared.items():
         if parameter.default is parameter.empty and name not in attributes:
