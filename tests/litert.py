@@ -101,6 +101,14 @@ class Builder:
         self.model.subgraphs.append(self.graph)
         return len(self.model.subgraphs) - 1
 
+    def nested(self, write, *inputs):
+        """The index of a new subgraph, and then back to the present one. `write` maps its inputs to its outputs."""
+        outer, index = self.graph, self.subgraph()
+        self.graph.inputs = list(map(self.tensor, inputs))
+        self.graph.outputs = list(write(*self.graph.inputs))
+        self.graph = outer
+        return index
+
     def tensor(self, item, name=None):
         """The index of an array to feed, of a `T`, or -1 for None."""
         if item is None:
@@ -143,6 +151,7 @@ class Builder:
         operator = schema.OperatorT(len(self.model.operatorCodes), inputs, outputs, intermediates=intermediates or None)
         number = getattr(circle_class("BuiltinOperator"), name, schema.BuiltinOperator.CUSTOM)
         code = schema.OperatorCodeT(min(number, 127), builtinCode=number)
+        code.version = 2 if name == "BROADCAST_TO" else code.version  # LiteRT has no first version of it.
         self.identifier = b"CIR0" if number < 0 else self.identifier
         if number == schema.BuiltinOperator.CUSTOM:
             code.customCode = name
@@ -215,6 +224,7 @@ class Case:
     why: str = ""
     on_host: bool = False
     equivalent: object = None  # For what LiteRT lacks: writes a graph of builtins, given a `Builder` and this case.
+    graph: object = None  # For what needs other operators or subgraphs around it: writes the model, likewise.
 
     def __str__(self):
         return f"{self.op}-{self.name}"
@@ -222,6 +232,8 @@ class Case:
     def build(self, *, is_open=False):
         """The model, and the feeds of each run."""
         builder = Builder(is_open=is_open)
+        if self.graph is not None:
+            return builder.finish(self.graph(builder, self)), [builder.feeds] * self.runs
         outputs = self.outputs
         if outputs is None:
             first = self.inputs[0] if isinstance(self.inputs[0], T) else T(np.asarray(self.inputs[0]))

@@ -50,8 +50,9 @@ def _compile_entry(
 ) -> Entry:
     """With `trust_names`, open dims of one name are taken to be equal. That gives better code, but files may lie."""
     source.files.check_unchanged()
-    operations = source.graph.needed_for([*outputs, *source.effects])
-    read = {name for operation in operations for name in operation.reads()}.union(outputs)
+    wanted = [*(source.aliases.get(name, name) for name in outputs), *source.effects]
+    operations = source.graph.needed_for(wanted)
+    read = {name for operation in operations for name in operation.reads()}.union(wanted)
     needed = tuple(spec for spec in inputs if spec.name in read)
     scope = Scope(Graph(), source.files, source.graph.constants)
     named: dict[object, Symbol] = {}
@@ -69,7 +70,7 @@ def _compile_entry(
                 open_dims.append((at, axis, symbols[axis]))
         shape = tuple(size if isinstance(size, int) else symbols[axis].dim for axis, size in enumerate(spec.shape))
         scope.values[spec.name] = scope.graph.add_input(TensorType(spec.dtype, shape))
-    scope.graph.outputs = translate(scope, operations, [*outputs, *source.effects])
+    scope.graph.outputs = translate(scope, operations, wanted)
     types = tuple(value.type for value in scope.graph.outputs[: len(outputs)])
     return Entry(needed, tuple(open_dims), tuple(outputs), types, compile_graph(scope.graph, placement))
 
@@ -110,7 +111,7 @@ class Entries:
     def _new_route(self, outputs: tuple[str, ...], shapes: dict[str, tuple[int, ...]]) -> Route:
         file = self.source.files.name
         for name in outputs:
-            if not self.source.graph.defines(name):
+            if not self.source.graph.defines(self.source.aliases.get(name, name)):
                 raise unknown_name(file, "output", name, self.declared)
         for name, shape in shapes.items():
             if not self.specs[name].containers:

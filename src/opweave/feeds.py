@@ -81,6 +81,8 @@ def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
     where = f"{file}: input {quoted(spec.name)}"
     try:
         array = np.asarray(fed)
+        # NumPy's own string types drop trailing NULs.
+        array = np.asarray(fed, object) if array.dtype.kind in "SU" else array
     except (ValueError, TypeError, RuntimeError) as error:
         raise InvalidInputError(f"{where} is not a tensor: {error}") from None
     if array.dtype.kind in "SUO":

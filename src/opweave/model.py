@@ -124,7 +124,10 @@ class Model:
         operands = [arrays[at] for at in route.feeds]
         if entries.source.effects:
             with held.lock:
+                # Its writes count all at once, and only if it ends well.
+                call.resources = dict(held.resources)
                 results = route.plan.run_for_caller(operands, call)
+                held.resources = call.resources
         else:
             results = route.plan.run_for_caller(operands, call)
         results = results if route.gives_only_tensors else list(map(unshared, results))

@@ -125,6 +125,8 @@ class SourceModel:
     effects: tuple[str, ...] = ()  # Names that every run computes, whichever outputs are asked for.
     initial_state: Mapping[str, Array] = field(default_factory=dict)
     signatures: Mapping[str, Callable[[], SourceModel]] = field(default_factory=dict)  # Other ways into the same file.
+    # From the name of an output to the graph's name for it. So an output may be called as an input is.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
 
 def unsupported_operators(files: Files, nodes_by_operator: Mapping[str, list[str]], advice: str) -> UnsupportedError:

@@ -35,10 +35,6 @@ def _implicit(files: Files, name: str, inputs: tuple[str, ...], output: str, bui
     return Operation(source, inputs, (output,), lambda scope, values: [build(scope.graph, *values)], is_implicit=True)
 
 
-def alias(files: Files, name: str, other_name: str) -> Operation:
-    return _implicit(files, other_name, (name,), other_name, lambda graph, value: value)
-
-
 def with_state(
     files: Files, operations: Sequence[Operation], variables: Sequence[Variable]
 ) -> tuple[list[Operation], tuple[str, ...]]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opweave.errors import InvalidModelError, OpweaveError
+from opweave.errors import InvalidModelError, OpweaveError, printable, quoted
 from opweave.frontends.flatbuffer import Table, span
 from opweave.frontends.tflite.tensors import Tensor, TensorReader, item, tflite_dtype
+from opweave.ir.dtypes import FLOAT32
 
 FORMATS = {b"TFL3": "TFLite", b"CIR0": "Circle"}
 ENUMS = {
@@ -38,6 +39,7 @@ class Subgraph:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     operators: Sequence[Operator]
+    is_channels_first: bool  # Early Circle files could say so.
 
 
 @dataclass(frozen=True)
@@ -64,29 +66,41 @@ def parse_file(content: memoryview) -> ModelFile:
     codes, buffers = root.tables(1, "operator code"), root.tables(4, "buffer")
     subgraphs = []
     for table in root.tables(2, "subgraph"):
-        tensors = TensorReader(table, buffers, is_circle=source_format == "Circle").read_all()
-        operators = [_operator(each, codes, tensors, table.what) for each in table.tables(3, "operator")]
-        inputs, outputs = (tuple(item(tensors, at, "tensor") for at in table.integers(slot)) for slot in (1, 2))
-        subgraphs.append(Subgraph(tensors, inputs, outputs, operators))
+        try:
+            subgraphs.append(_subgraph(table, codes, buffers, is_circle=source_format == "Circle"))
+        except OpweaveError as error:
+            raise type(error)(f"{table.what}: {error}") from None
     if not subgraphs:
         raise InvalidModelError("it has no subgraph.")
     signatures = {each.string(2): _signature(each, subgraphs) for each in root.tables(7, "signature")}
     return ModelFile(source_format, subgraphs, signatures)
 
 
+def _subgraph(table: Table, codes: Sequence[Table], buffers: Sequence[Table], *, is_circle: bool) -> Subgraph:
+    tensors = TensorReader(table, buffers, is_circle=is_circle).read_all()
+    operators = [_operator(each, codes, tensors) for each in table.tables(3, "operator")]
+    inputs, outputs = (tuple(item(tensors, at, "tensor") for at in table.integers(slot)) for slot in (1, 2))
+    for operator in operators:
+        # LiteRT makes its results floats, whatever a converter has declared.
+        for at in operator.outputs if operator.name == "TFLite_Detection_PostProcess" else ():
+            if at is not None:
+                tensors[at] = replace(tensors[at], dtype=FLOAT32, encoding=None)
+    return Subgraph(tensors, inputs, outputs, operators, is_circle and table.scalar(5, "int8") == 1)
+
+
 def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
-    index = item(subgraphs, table.scalar(4, "uint32"), "subgraph")
-    inputs, outputs = (
-        {
-            entry.string(0): item(subgraphs[index].tensors, entry.scalar(1, "uint32"), "tensor")
-            for entry in table.tables(slot, "signature entry")
-        }
-        for slot in (0, 1)
-    )
-    return Signature(index, inputs, outputs)
+    def entries(slot: int) -> dict[str, int]:
+        tensors, listed = subgraphs[index].tensors, table.tables(slot, "signature entry")
+        return {entry.string(0): item(tensors, entry.scalar(1, "uint32"), "tensor") for entry in listed}
+
+    try:
+        index = item(subgraphs, table.scalar(4, "uint32"), "subgraph")
+        return Signature(index, entries(0), entries(1))
+    except InvalidModelError as error:
+        raise InvalidModelError(f"signature {quoted(table.string(2))}: {error}") from None
 
 
-def _operator(table: Table, codes: Sequence[Table], tensors: Sequence[Tensor], subgraph: str) -> Operator:
+def _operator(table: Table, codes: Sequence[Table], tensors: Sequence[Tensor]) -> Operator:
     domain = name = ""
     try:
         domain, name = _operator_name(codes[item(codes, table.scalar(0, "uint32"), "operator code")])
@@ -98,7 +112,7 @@ def _operator(table: Table, codes: Sequence[Table], tensors: Sequence[Tensor], s
         offset, size = table.scalar(9, "uint64"), table.scalar(10, "uint64")
         custom = span(table.content, offset, size, "its options") if offset > 1 else table.bytes(5)
     except OpweaveError as error:
-        raise type(error)(f"{table.what}{f' ({name!r})' * bool(name)} of {subgraph}: {error}") from None
+        raise type(error)(f"{table.what}{f' ({printable(name)})' * bool(name)}: {error}") from None
     return Operator(domain, name, inputs, outputs, intermediates, options, custom)
 
 

@@ -6,25 +6,29 @@ write gives the variable a new name, so a stateful model compiles like any other
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from opweave.errors import InvalidModelError, OpweaveError, printable, quoted
+from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, printable, quoted
 from opweave.frontends.source import Operation, SourceGraph
 from opweave.frontends.tflite.file import ModelFile, Operator
 from opweave.frontends.tflite.signatures import FORMS, NodeContext, translate_operator
-from opweave.frontends.tflite.tensors import Tensor, item
+from opweave.frontends.tflite.tensors import Tensor, check_unstored_size, item
 from opweave.frontends.translation import Scope
-from opweave.ir.dtypes import STRING, Array, dtype_name
+from opweave.ir.dtypes import INT8, STRING, Array, dtype_name
 from opweave.ir.graph import SourceNode, Value
 from opweave.ir.types import TensorType
 
 MAX_NESTING = 32
-MAX_SUBGRAPH_USES = 100_000  # Each call of a subgraph is read anew, so a few nested ones could otherwise take ages.
+MAX_SUBGRAPH_USES = 20_000  # Each call of a subgraph is read anew, so a few nested ones could otherwise take ages.
+
+# ONE has no kernels for the other layout, so nothing says how these would read their filters and options in it.
+_CHANNELS_LAST = re.compile(r"CONV|POOL|RESIZE|_TO_(DEPTH|SPACE|BATCH)|INSTANCE_NORM|LOCAL_RESPONSE", re.IGNORECASE)
 
 # The operators whose first input is a handle, and the parts of the resource that they read and write.
 VARIABLE, TABLE = ("",), ("/keys", "/values")
@@ -37,6 +41,13 @@ RESOURCE_ACCESS = {
 }
 
 
+def unique_name(wanted: str, taken: Collection[str]) -> str:
+    name, number = wanted, len(taken)
+    while name in taken:
+        name, number = f"{wanted} ({number})", number + 1
+    return name
+
+
 @dataclass
 class Reading:
     """What the reading of one entry point has found so far."""
@@ -44,6 +55,7 @@ class Reading:
     file: ModelFile
     file_name: str
     unsupported: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
+    refusals: list[str] = field(default_factory=list)  # What else it needs that opweave lacks.
     declared: dict[str, Tensor] = field(default_factory=dict)  # A tensor that has the type of each variable.
     blanks: dict[str, Array] = field(default_factory=dict)  # What variables hold before any write, if that is defined.
     written: set[str] = field(default_factory=set)
@@ -52,7 +64,10 @@ class Reading:
 
 
 class SubgraphReader:
-    """`handles` says which resource each input tensor stands for, and `names` renames tensors."""
+    """`handles` says which resource each input tensor stands for, and `names` renames tensors.
+
+    `callers` are the subgraphs that this one is reached through.
+    """
 
     def __init__(
         self,
@@ -60,12 +75,15 @@ class SubgraphReader:
         index: int,
         handles: Sequence[str | None] = (),
         names: Mapping[int, str] = {},
-        depth: int = 0,
+        callers: tuple[int, ...] = (),
     ) -> None:
         reading.uses += 1
-        if depth > MAX_NESTING or reading.uses > MAX_SUBGRAPH_USES:
-            raise InvalidModelError(f"its subgraphs call themselves, or are nested more than {MAX_NESTING} deep.")
-        self.reading, self.index, self.depth = reading, index, depth
+        if index in callers:
+            raise InvalidModelError(f"subgraph {index} calls itself, directly or through others, which is not allowed.")
+        if len(callers) > MAX_NESTING or reading.uses > MAX_SUBGRAPH_USES:
+            limits = f"more than {MAX_NESTING} deep, or called from more than {MAX_SUBGRAPH_USES} places"
+            raise UnsupportedError(f"the subgraphs are nested {limits}.")
+        self.reading, self.index, self.callers = reading, index, callers
         self.subgraph = subgraph = reading.file.subgraphs[item(reading.file.subgraphs, index, "subgraph")]
         self.handles = {at: handle for at, handle in zip(subgraph.inputs, handles) if handle}
         self._taken = set(names.values())
@@ -75,16 +93,16 @@ class SubgraphReader:
                 self.names[at] = self.fresh(subgraph.tensors[at].name or f"tensor {at}")
         self.inputs = tuple(self.names[at] for at in subgraph.inputs)
         self._defined = set(subgraph.inputs)
+        reading.refusals += filter(None, (subgraph.tensors[at].refusal for at in subgraph.inputs))
         self.constants: dict[str, Array] = {}
         self.first: dict[str, str] = {}  # By variable: the name of its value on entry.
         self.latest: dict[str, str] = {}
         self.operations = [each for operator in subgraph.operators if (each := self._operation(operator))]
-        self.outputs = tuple(map(self._read, subgraph.outputs))
+        self.outputs = tuple(map(self.read, subgraph.outputs))
 
     def fresh(self, wanted: str) -> str:
         """Files may give several tensors one name."""
-        name = wanted if wanted not in self._taken else f"{wanted} ({len(self._taken)})"
-        self._taken.add(name)
+        self._taken.add(name := unique_name(wanted, self._taken))
         return name
 
     def graph(self, variables: Sequence[str]) -> SourceGraph:
@@ -107,23 +125,23 @@ class SubgraphReader:
         if at is None or not (tensor := self.subgraph.tensors[at]).is_variable or at in self.subgraph.inputs:
             return None
         variable = f"{tensor.name} (tensor {at} of subgraph {self.index})"
-        self.reading.declared[variable] = tensor
-        zero = tensor.encoding.zero_point if tensor.encoding and tensor.dtype.name == "int8" else 0
-        self.reading.blanks[variable] = np.full(tensor.example_shape, zero, tensor.dtype)
+        if variable not in self.reading.declared:
+            self.reading.declared[variable], self.reading.blanks[variable] = tensor, _blank(tensor)
         return variable
 
-    def _read(self, at: int | None) -> str:
+    def read(self, at: int | None) -> str:
+        """The name of the tensor's present value."""
         if at is None:
             return ""
         if variable := self._variable_tensor(at):
             return self.value_of(variable)
         tensor = self.subgraph.tensors[at]
-        if at not in self._defined and tensor.data is not None:
-            self.constants[self.names[at]] = tensor.data
-        elif at not in self._defined and 0 in tensor.example_shape:
-            self.constants[self.names[at]] = np.empty(tensor.example_shape, tensor.dtype)
+        if tensor.refusal:
+            self.reading.refusals.append(tensor.refusal)
         elif at not in self._defined:
-            raise InvalidModelError(f"tensor {quoted(self.names[at])} is read, but has no data and is not computed.")
+            if tensor.data is None and 0 not in tensor.example_shape:
+                raise InvalidModelError(f"tensor {quoted(self.names[at])} is read, but is neither stored nor computed.")
+            self.constants[self.names[at]] = _blank(tensor)
         return self.names[at]
 
     def _write(self, at: int | None) -> str:
@@ -132,6 +150,7 @@ class SubgraphReader:
         if variable := self._variable_tensor(at):
             self.reading.written.add(variable)
             return self._write_variable(variable)
+        self.reading.refusals += filter(None, [self.subgraph.tensors[at].refusal])
         if at in self._defined or self.names[at] in self.constants:
             self.names[at] = self.fresh(self.names[at])
         self._defined.add(at)
@@ -148,6 +167,9 @@ class SubgraphReader:
             self.reading.unsupported[operator.domain, operator.name].append(name)
             self._defined.update(at for at in operator.outputs if at is not None)
             return None
+        if self.subgraph.is_channels_first and _CHANNELS_LAST.search(operator.name):
+            layout = "its subgraph's data_format is CHANNELS_FIRST, but only CHANNELS_LAST is supported"
+            raise UnsupportedError(f"{source}:\n  {layout}. Convert the model again with that layout.")
         try:
             return self._connected(operator, source)
         except OpweaveError as error:
@@ -156,7 +178,7 @@ class SubgraphReader:
 
     def _connected(self, operator: Operator, source: SourceNode) -> Operation:
         key = operator.domain, operator.name
-        inputs = list(map(self._read, operator.inputs))
+        inputs = list(map(self.read, operator.inputs))
         reads, writes = self._resource_access(operator)
         children = [self._child(operator, option) for option in FORMS[key].subgraph_options]
         shared = list(dict.fromkeys(variable for child in children for variable in child.first))
@@ -167,9 +189,7 @@ class SubgraphReader:
             outputs.append(self._write(index) if self._variable_tensor(index) else "")
         outputs += map(self._write_variable, writes + shared)
         subgraphs = tuple(child.graph(shared) for child in children)
-        if children:  # A handle that a subgraph gives back stands for the same resource out here.
-            returned = zip(operator.outputs, map(children[-1].handles.get, children[-1].subgraph.outputs))
-            self.handles |= {at: handle for at, handle in returned if at is not None and handle}
+        self._take_handles(operator, children)
 
         extra: list[Tensor | None] = [None] * len(reads + shared)
         parts = self._tensors(operator.inputs) + extra, *map(self._tensors, (operator.outputs, operator.intermediates))
@@ -183,18 +203,32 @@ class SubgraphReader:
 
         return Operation(source, tuple(inputs), tuple(outputs), translate, subgraphs)
 
+    def _take_handles(self, operator: Operator, children: Sequence[SubgraphReader]) -> None:
+        """A handle that a subgraph gives back stands for the same resource out here."""
+        ways = [list(map(child.handles.get, child.subgraph.outputs)) for child in children]
+        if operator.name == "WHILE":  # The body may not run at all.
+            ways[0] = [None if at is None else self.handles.get(at) for at in operator.inputs]
+        for at, first, *others in zip(operator.outputs, *ways) if ways else ():
+            if any(other != first for other in others):
+                raise UnsupportedError("which variable or table one of its results stands for depends on the run.")
+            if at is not None and first:
+                self.handles[at] = first
+
     def _child(self, operator: Operator, option: str) -> SubgraphReader:
         if option not in operator.options:
             raise InvalidModelError(f"option {option} is required, but is missing.")
         arguments = operator.inputs[operator.name == "IF" :]
         handles = [None if at is None else self.handles.get(at) for at in arguments]
-        return SubgraphReader(self.reading, operator.options[option], handles, depth=self.depth + 1)
+        return SubgraphReader(self.reading, operator.options[option], handles, callers=(*self.callers, self.index))
 
     def _resource_access(self, operator: Operator) -> tuple[list[str], list[str]]:
         """The variables that the operator reads and writes through a handle."""
         options, reading = operator.options, self.reading
         if operator.name == "CALL_ONCE":
-            reading.initialisers[options.get("init_subgraph_index", 0)] = None
+            index = item(reading.file.subgraphs, options.get("init_subgraph_index", 0), "subgraph")
+            if index in (*self.callers, self.index):
+                raise InvalidModelError(f"subgraph {index} calls itself, which is not allowed.")
+            reading.initialisers[index] = None
         elif operator.name == "VAR_HANDLE":
             resource = "/".join(filter(None, (options.get("container"), options.get("shared_name")))) or "variable"
             self.handles |= {at: resource for at in operator.outputs if at is not None}
@@ -214,6 +248,15 @@ class SubgraphReader:
             if operator.name == "READ_VARIABLE" or (writes and variable not in reading.declared):
                 reading.declared[variable] = tensor
         return reads, writes
+
+
+def _blank(tensor: Tensor) -> Array:
+    """What a tensor holds before anything is written to it. Only for int8 does LiteRT heed the zero point."""
+    if tensor.data is not None:
+        return tensor.data
+    check_unstored_size(tensor.example_shape, tensor.dtype)
+    zero = tensor.encoding.zero_point if tensor.encoding and tensor.dtype == INT8 else 0
+    return np.full(tensor.example_shape, b"" if tensor.dtype == STRING else zero, tensor.dtype)
 
 
 def _check_results(results: Sequence[Value], node: NodeContext, count: int) -> None:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import opweave.frontends.tflite.operators  # noqa: F401  Importing registers the translations.
-from opweave.errors import OpweaveError
+from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError
 from opweave.frontends.files import Files
-from opweave.frontends.source import Operation, SourceGraph, SourceModel, TensorSpec, unsupported_operators
-from opweave.frontends.state import Variable, alias, evaluate, with_state
-from opweave.frontends.tflite.file import ModelFile, Signature, parse_file
-from opweave.frontends.tflite.graphs import Reading, SubgraphReader
+from opweave.frontends.source import SourceGraph, SourceModel, TensorSpec, unsupported_operators
+from opweave.frontends.state import Variable, evaluate, with_state
+from opweave.frontends.tflite.file import ModelFile, Signature, Subgraph, parse_file
+from opweave.frontends.tflite.graphs import TABLE, Reading, SubgraphReader, unique_name
 from opweave.frontends.tflite.tensors import Tensor
 from opweave.ir.containers import ItemType
 from opweave.ir.dtypes import Array
@@ -27,45 +27,54 @@ ACCELERATORS = {
 
 def read_tflite(files: Files) -> SourceModel:
     try:
-        return _entry_point(files, parse_file(files.content), None)
+        file = parse_file(files.content)
+    except OpweaveError as error:
+        raise files.named_in(error) from None
+    return _entry_point(files, file, None)
+
+
+def _entry_point(files: Files, file: ModelFile, key: str | None) -> SourceModel:
+    """That of a signature, or else the first subgraph under its tensors' names."""
+    try:
+        return _source_model(files, file, None if key is None else file.signatures[key])
     except OpweaveError as error:
         raise files.named_in(error) from None
 
 
-def _entry_point(files: Files, file: ModelFile, signature: Signature | None) -> SourceModel:
+def _source_model(files: Files, file: ModelFile, signature: Signature | None) -> SourceModel:
     reading = Reading(file, files.name)
-    names = {} if signature is None else {at: key for key, at in signature.inputs.items()}
-    reader = SubgraphReader(reading, signature.subgraph if signature else 0, names=names | _output_keys(signature))
-    subgraph, operations = reader.subgraph, list(reader.operations)
-    inputs = dict(zip(reader.inputs, subgraph.inputs)) if signature is None else signature.inputs
-    outputs: dict[str, Tensor] = {}
-    for key, at in zip(reader.outputs, subgraph.outputs) if signature is None else signature.outputs.items():
-        # Each result needs a name of its own, though two may be one tensor.
-        actual = dict(zip(subgraph.outputs, reader.outputs)).get(at, reader.names[at])
-        name = reader.fresh(key) if key in outputs or (key != actual and key in reader.inputs) else key
-        operations += [alias(files, actual, name)] if name != actual else []
-        outputs[name] = subgraph.tensors[at]
-    initial = _initial_state(files, reading)
+    if signature is None:
+        reader = SubgraphReader(reading, 0)
+        inputs, outputs = dict(zip(reader.inputs, reader.subgraph.inputs)), _named_outputs(reader.subgraph)
+    else:
+        inputs, outputs = dict(signature.inputs), dict(signature.outputs)
+        if "" in inputs or sorted(inputs.values()) != sorted(set(file.subgraphs[signature.subgraph].inputs)):
+            raise InvalidModelError(f"a signature must name each input of its subgraph, {signature.subgraph}, once.")
+        reader = SubgraphReader(reading, signature.subgraph, names={at: key for key, at in inputs.items()})
+    aliases = {name: reader.read(at) for name, at in outputs.items()}
     _refuse_unsupported(files, reading)
-    graph, effects = _with_variables(files, reader, operations, tuple(outputs), initial)
+    initial = _initial_state(files, reading)
+    graph, effects = _with_variables(files, reader, tuple(aliases.values()), initial)
     return SourceModel(
         file.format,
         files,
         graph,
-        tuple(_spec(name, subgraph.tensors[at]) for name, at in inputs.items()),
+        tuple(_spec(name, reader.subgraph.tensors[at]) for name, at in inputs.items()),
         (),
-        tuple(_spec(name, tensor) for name, tensor in outputs.items()),
+        tuple(_spec(name, reader.subgraph.tensors[at]) for name, at in outputs.items()),
         effects,
         initial,
-        {key: partial(_entry_point, files, file, each) for key, each in file.signatures.items()},
+        {key: partial(_entry_point, files, file, key) for key in file.signatures},
+        aliases,
     )
 
 
-def _output_keys(signature: Signature | None) -> dict[int, str]:
-    if signature is None:
-        return {}
-    taken = signature.inputs
-    return {at: key for key, at in signature.outputs.items() if key not in taken and at not in taken.values()}
+def _named_outputs(subgraph: Subgraph) -> dict[str, int]:
+    """Each result needs a name of its own, though two may be one tensor."""
+    outputs: dict[str, int] = {}
+    for at in subgraph.outputs:
+        outputs[unique_name(subgraph.tensors[at].name or f"tensor {at}", outputs)] = at
+    return outputs
 
 
 def _spec(name: str, tensor: Tensor) -> TensorSpec:
@@ -73,27 +82,29 @@ def _spec(name: str, tensor: Tensor) -> TensorSpec:
 
 
 def _with_variables(
-    files: Files,
-    reader: SubgraphReader,
-    operations: Sequence[Operation],
-    outputs: tuple[str, ...],
-    initial: Mapping[str, Array],
+    files: Files, reader: SubgraphReader, outputs: tuple[str, ...], initial: Mapping[str, Array]
 ) -> tuple[SourceGraph, tuple[str, ...]]:
     variables, constants = [], dict(reader.constants)
+    others_write = _others_may_write(reader)
     for variable, before in reader.first.items():
-        if variable in initial and not _is_ever_written(reader.reading, variable):
+        if variable in initial and variable not in reader.reading.written and not others_write(variable):
             constants[before] = initial[variable]
         else:
             after = reader.latest.get(variable) if variable in reader.reading.written else None
             declared = _variable_type(reader.reading.declared.get(variable), initial.get(variable))
             variables.append(Variable(variable, declared, before, after))
-    operations, effects = with_state(files, operations, variables)
+    operations, effects = with_state(files, reader.operations, variables)
     return SourceGraph(reader.inputs, outputs, operations, constants), effects
 
 
-def _is_ever_written(reading: Reading, variable: str) -> bool:
-    """After the initialisers have run. Another signature may write what this one only reads."""
-    return variable in reading.written or (len(reading.file.signatures) > 1 and not variable.startswith("table "))
+def _others_may_write(reader: SubgraphReader) -> Callable[[str], bool]:
+    """Whether another way into the file may change a variable, once the initialisers have run."""
+    file = reader.reading.file
+    if {0, *(signature.subgraph for signature in file.signatures.values())} == {reader.index}:
+        return lambda variable: False
+    once = {each.options.get("init_subgraph_index") for graph in file.subgraphs for each in graph.operators}
+    later = {each.name for at, graph in enumerate(file.subgraphs) if at not in once for each in graph.operators}
+    return lambda variable: ("HASHTABLE_IMPORT" if variable.endswith(TABLE) else "ASSIGN_VARIABLE") in later
 
 
 def _variable_type(tensor: Tensor | None, initial: Array | None) -> ItemType:
@@ -106,9 +117,11 @@ def _variable_type(tensor: Tensor | None, initial: Array | None) -> ItemType:
 def _initial_state(files: Files, reading: Reading) -> dict[str, Array]:
     """What the variables hold once the subgraphs that CALL_ONCE names have run."""
     state = dict(reading.blanks)
-    for index in list(reading.initialisers):
-        own = Reading(reading.file, files.name, reading.unsupported)
+    for index in reading.initialisers:
+        own = Reading(reading.file, files.name)
         reader = SubgraphReader(own, index)
+        if reader.inputs:
+            raise InvalidModelError(f"subgraph {index} has inputs, but one that CALL_ONCE runs may have none.")
         _refuse_unsupported(files, own)
         state = own.blanks | state
         known = {before: state[variable] for variable, before in reader.first.items() if variable in state}
@@ -118,6 +131,8 @@ def _initial_state(files: Files, reading: Reading) -> dict[str, Array]:
 
 
 def _refuse_unsupported(files: Files, reading: Reading) -> None:
+    if reading.refusals and not reading.unsupported:
+        raise UnsupportedError(reading.refusals[0])
     if not reading.unsupported:
         return
     names = {name for _, name in reading.unsupported}

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from opweave.errors import InvalidModelError
 from opweave.frontends.flatbuffer import Table
-from opweave.ir.dtypes import INT64, Array
+from opweave.ir.dtypes import INT64, STRING, Array
 
 _INDEX_KINDS = {1: "int32", 2: "uint16", 3: "uint8"}
 
@@ -17,14 +15,19 @@ def densified(values: Array, shape: tuple[int, ...], sparsity: Table) -> Array:
     order, blocked, levels = sparsity.integers(0), sparsity.integers(1), sparsity.tables(2, "sparse level")
     if sorted(order) != list(range(len(shape) + len(blocked))) or len(levels) != len(order):
         raise InvalidModelError(f"its sparse axes are {list(order)}, but must name each axis and block axis once.")
+    if len(set(blocked)) != len(blocked) or not all(0 <= axis < len(shape) for axis in blocked):
+        raise InvalidModelError(f"its sparse blocks are on axes {list(blocked)}, but it has {len(shape)} axes.")
     try:
-        coordinates = dict(zip(order, _coordinates(levels, math.prod(shape))))
+        # Each position on a level has at least one value or index in the file, and a byte holds at most four.
+        coordinates = dict(zip(order, _coordinates(levels, 4 * len(sparsity.content))))
         for inner, axis in enumerate(blocked, len(shape)):
             coordinates[axis] = coordinates[axis] * levels[order.index(inner)].scalar(1, "int32") + coordinates[inner]
         places = np.ravel_multi_index([coordinates[axis] for axis in range(len(shape))], shape)
+        if values.size < places.size or values.dtype == STRING:
+            raise ValueError(f"they need {places.size} numbers")
         dense = np.zeros(shape, values.dtype)
         dense.reshape(-1)[places] = values[: places.size]
-    except (ValueError, IndexError, KeyError, MemoryError) as error:
+    except (ValueError, IndexError, KeyError) as error:
         raise InvalidModelError(f"its sparse indices do not fit its shape, {list(shape)} ({error}).") from None
     return dense
 
@@ -37,7 +40,7 @@ def _coordinates(levels: list[Table], most: int) -> list[Array]:
         if level.scalar(0, "int8"):
             segments, indices = _indices(level, 2), _indices(level, 4)
             children, column = np.diff(segments[: count + 1]), indices[segments[0] : segments[count]]
-        elif not 0 <= count * (size := level.scalar(1, "int32")) <= most:
+        elif not 0 <= max(count, 1) * (size := level.scalar(1, "int32")) <= most:
             raise ValueError(f"a level has size {size}")
         else:
             children, column = np.full(count, size), np.tile(np.arange(size), count)

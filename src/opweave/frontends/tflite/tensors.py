@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
-from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, quoted
+from opweave.errors import InvalidModelError, UnsupportedError, quoted
 from opweave.frontends.flatbuffer import Table, span
 from opweave.frontends.tflite.encodings import Encoding
 from opweave.frontends.tflite.sparse import densified
 from opweave.ir.dtypes import (
     BOOL,
     FLOAT32,
+    FLOATS,
     INT32,
     INT64,
     INTEGERS,
@@ -31,10 +32,19 @@ from opweave.ir.dtypes import (
 from opweave.ir.types import TensorType
 
 RESOURCE = 13
+MAX_RANK = 32
+MAX_UNSTORED_BYTES = 1 << 31  # For a variable or a sparse constant, whose size the file's own does not bound.
 _DTYPE_NAMES = {
-    **dict(
-        enumerate(["float32", "float16", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8"])
-    ),
+    0: "float32",
+    1: "float16",
+    2: "int32",
+    3: "uint8",
+    4: "int64",
+    5: "string",
+    6: "bool",
+    7: "int16",
+    8: "complex64",
+    9: "int8",
     10: "float64",
     11: "complex128",
     12: "uint64",
@@ -46,7 +56,7 @@ _DTYPE_NAMES = {
     20: "uint4",
     21: "float8_e4m3fn",
     22: "float8_e5m2",
-    -1: "uint4",
+    -1: "uint4",  # Negative numbers are Circle's.
 }
 _LACKING = {
     14: "variant",
@@ -80,6 +90,12 @@ class Tensor:
     is_variable: bool
     is_resource: bool
     was_sparse: bool = False
+    refusal: str = ""  # Why a model that uses it cannot run. The other fields then mean nothing.
+
+
+def check_unstored_size(shape: tuple[int, ...], dtype: DType) -> None:
+    if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_UNSTORED_BYTES:
+        raise InvalidModelError(f"its shape is {list(shape)}, but it must have known sizes and take at most 2 GiB.")
 
 
 def item(items: Sequence[object], index: int, what: str) -> int:
@@ -96,19 +112,25 @@ class TensorReader:
         self._says_ranks = any(table.has(8) for table in self._tables)
 
     def read_all(self) -> list[Tensor]:
-        return [self._named_in_errors(self._tensor, table) for table in self._tables]
+        return list(map(self._tensor_or_refusal, self._tables))
 
-    def _named_in_errors(self, read: Callable[[Table], Tensor], table: Table) -> Tensor:
+    def _tensor_or_refusal(self, table: Table) -> Tensor:
+        name = table.string(3)
         try:
-            return read(table)
-        except OpweaveError as error:
-            raise type(error)(f"tensor {quoted(table.string(3))}: {error}") from None
+            return self._tensor(table)
+        except UnsupportedError as error:
+            # It may be unused, or belong to an unsupported operator, which is the better thing to report.
+            return Tensor(name, INT32, None, (), None, None, False, False, refusal=f"tensor {quoted(name)}: {error}")
+        except InvalidModelError as error:
+            raise InvalidModelError(f"tensor {quoted(name)}: {error}") from None
 
     def _tensor(self, table: Table) -> Tensor:
         code, example, signature = table.scalar(1, "int8"), table.integers(0), table.integers(7)
         dtype = INT32 if code == RESOURCE else tflite_dtype(code)
         if table.scalar(10, "uint8" if self._is_circle else "uint32"):
             raise UnsupportedError("its data is compressed or lies in another file. Convert the model without that.")
+        if len(example) > MAX_RANK:
+            raise InvalidModelError(f"it has {len(example)} axes, but may have at most {MAX_RANK}.")
         sizes = signature if len(signature) == len(example) else example
         has_rank = example or table.scalar(8, "bool") or not self._says_ranks
         shape = tuple(None if min(size, fixed) < 0 else fixed for size, fixed in zip(sizes, example))
@@ -124,13 +146,17 @@ class TensorReader:
         buffer = self._buffers[item(self._buffers, index, "buffer")]
         offset, size = buffer.scalar(1, "uint64"), buffer.scalar(2, "uint64")
         raw = span(buffer.content, offset, size, buffer.what) if offset > 1 else buffer.bytes(0)
-        if not len(raw) or table.scalar(1, "int8") == RESOURCE:
+        sparsity = table.table(6)
+        # A sparse constant that is all zeros stores no values.
+        if not (len(raw) or (sparsity and index)) or table.scalar(1, "int8") == RESOURCE:
             return None
         dtype, shape = tflite_dtype(table.scalar(1, "int8")), table.integers(0)
         if min(shape, default=0) < 0:
             raise InvalidModelError(f"its shape is {list(shape)}, but no size of a constant may be negative.")
         values = _strings(raw) if dtype == STRING else _numbers(raw, dtype)
-        if sparsity := table.table(6):
+        if sparsity or 0 in shape:
+            check_unstored_size(shape, dtype)
+        if sparsity:
             return densified(values, shape, sparsity)
         if values.size < math.prod(shape):
             raise InvalidModelError(f"its {len(raw)} bytes are too few for a {TensorType(dtype, shape)}.")
@@ -158,13 +184,13 @@ class TensorReader:
         size = details.scalar(2, "int32")
         if details.integers(3) not in ((), (*(1,) * (len(shape) - 1), size)):
             raise UnsupportedError("its quantisation has blocks that span more than the last axis.")
-        if not shape or size < 1 or shape[-1] % size:
+        if min(shape, default=0) < 1 or size < 1 or shape[-1] % size:
             raise InvalidModelError(f"its shape is {list(shape)}, but it must end in a multiple of its block, {size}.")
         blocks = (*shape[:-1], shape[-1] // size)
 
         def parameters(index: int, kind: DType) -> Array:
             data = self._data(self._tables[item(self._tables, index, "tensor")])
-            if data is None or data.size != math.prod(blocks) or data.dtype == STRING:
+            if data is None or data.size != math.prod(blocks) or data.dtype not in FLOATS | INTEGERS:
                 raise InvalidModelError(f"tensor {index} must hold a number for each of its {list(blocks)} blocks.")
             return data.astype(kind).reshape(blocks)
 
@@ -195,4 +221,6 @@ def _strings(raw: memoryview) -> Array:
     """A count, the offset of each string and of the end, then the text."""
     count = int.from_bytes(span(raw, 0, 4, "its count of strings"), "little")
     offsets = np.frombuffer(span(raw, 4, 4 * count + 4, "its table of strings"), "<u4").tolist()
-    return np.array([bytes(span(raw, a, max(b - a, 0), "a string")) for a, b in itertools.pairwise(offsets)], STRING)
+    if offsets != sorted(offsets):
+        raise InvalidModelError("it is damaged: the offsets of its strings must not decrease.")
+    return np.array([bytes(span(raw, a, b - a, "a string")) for a, b in itertools.pairwise(offsets)], STRING)
