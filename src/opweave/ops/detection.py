@@ -61,6 +61,39 @@ def non_max_suppression(edges: Value, scores: Value, limit: Dim, overlap: Value,
     return ordering.compress(rows, found, 0)
 
 
+def best_detections(
+    edges: Value, scores: Value, *, limit: int, class_limit: int, overlap: float, least_score: float
+) -> tuple[Value, Value, Value]:
+    """The classes and boxes of the `limit` best survivors of suppression within each class, and how many there are.
+
+    `edges` is [4, boxes] and `scores` is [classes, boxes], neither of them empty. Of equal scores the earlier class
+    wins, and then the earlier box. Places beyond the count hold 0.
+    """
+    graph, (classes, boxes) = scores.graph, scores.shape
+
+    # The classes are walked together, so that no box is picked that would not be among the best of all.
+    def pick(body: Graph, rank: Value, carried: Sequence[Value]) -> tuple[Value, Sequence[Value], Sequence[Value]]:
+        remaining, peaks, taken, labels, places, _ = carried
+        label = ops.arg_max(peaks, 0)
+        own, everywhere = ops.take(remaining, label, 0), ops.iota(body, boxes)
+        best = ops.reduce_min(ops.where(ops.equal(own, ops.take(peaks, label, 0)), everywhere, boxes - 1))
+        count = ops.take(taken, label, 0) + 1
+        is_out = _overlaps(edges, best, body.constant(overlap, edges.dtype)) | ops.equal(everywhere, best)
+        own = ops.where(is_out | (count >= class_limit), -math.inf, own)
+        remaining, peaks = ops.scatter(remaining, [label], own), ops.scatter(peaks, [label], ops.reduce_max(own))
+        picked = ops.scatter(labels, [rank], label), ops.scatter(places, [rank], best), rank + 1
+        return ops.reduce_max(peaks) > -math.inf, [remaining, peaks, ops.scatter(taken, [label], count), *picked], []
+
+    remaining = ops.where(scores >= least_score, scores, -math.inf)
+    peaks, zero = ops.reduce_max(remaining, [1]), graph.constant(0, INT64)
+    blank = ops.broadcast_to(zero, (limit,))
+    if not limit:
+        return blank, blank, zero
+    initial = [remaining, peaks, ops.broadcast_to(zero, (classes,)), blank, blank, zero]
+    *_, labels, places, count = control.while_loop(ops.reduce_max(peaks) > -math.inf, limit, initial, pick)
+    return labels, places, count
+
+
 def _taps(start: Value, step: Value, bins: int, samples: Dim, size: Dim) -> list[tuple[Value, Value]]:
     """The indices and weights, [bins, samples], of the two pixels around each sample on one axis."""
     bin_at = ops.unsqueeze(ops.cast(ops.iota(start.graph, bins), start.dtype), [1])
