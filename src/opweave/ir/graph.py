@@ -115,8 +115,11 @@ class Node:
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
         """Every symbol that the node or its subgraphs mention."""
-        own = mentioned_symbols((self.op, *(value.type for value in self.inputs + self.outputs)))
-        return frozenset(own).union(*(node.symbols for graph in self.op.subgraphs for node in graph.nodes))
+        # Every pass asks this of every node, so shapes skip the general walk.
+        types = [value.type for value in self.inputs + self.outputs if isinstance(value.type, TensorType)]
+        in_shapes = {size.symbols for each in types for size in each.shape if isinstance(size, SymDim)}
+        in_subgraphs = [node.symbols for graph in self.op.subgraphs for node in graph.nodes]
+        return frozenset(mentioned_symbols(self.op)).union(*in_shapes, *in_subgraphs)
 
 
 class Graph:

@@ -82,7 +82,9 @@ def mentioned_symbols(item: Any) -> Iterator[Symbol]:
         yield item
     elif isinstance(item, tuple):
         for part in item:
-            if not isinstance(part, int):
+            if isinstance(part, SymDim):
+                yield from part.symbols
+            elif not isinstance(part, int | str):
                 yield from mentioned_symbols(part)
     elif isinstance(item, Primitive | TensorType | Requirement):
         yield from mentioned_symbols(tuple(vars(item).values()))
