@@ -111,7 +111,7 @@ def test_a_read_of_a_variable_is_a_snapshot_and_writes_outlive_the_run(provider)
 
 def saved(source, provider):
     file = io.BytesIO()
-    stored.save_plan(opweave.load(source, providers=[provider])._entries().main, file)
+    stored.save_plan(opweave.load(source, providers=[provider])._held().default.main, file)
     return file.getvalue()
 
 
