@@ -190,7 +190,10 @@ def run_litert(model, runs):
 
 def assert_within(got, expected, tolerance=None, steps=0):
     expected = expected.astype(object) if expected.dtype.kind == "S" else expected
-    if steps and expected.dtype.kind in "iu":
+    if expected.dtype.kind == "c":
+        assert got.dtype == expected.dtype
+        assert_close(*(np.stack([x.real, x.imag]) for x in (got, expected)), tolerance)
+    elif steps and expected.dtype.kind in "iu":
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
         assert np.abs(got.astype(np.int64) - expected).max(initial=0) <= steps
     else:
