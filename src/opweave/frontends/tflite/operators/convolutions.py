@@ -42,7 +42,7 @@ class _Layer:
             sums = products.real_sums(product, x.value, weights, axis, over=image, asymmetric=asymmetric)
             # LiteRT's convolutions apply no activation that is not a clamp.
             limits = ACTIVATION_LIMITS.get(self.activation, (None, None))
-            return ops.cast(ops.clip(products.with_bias(sums, bias and bias.real()), *limits), x.dtype)
+            return ops.cast(ops.clip(products.with_bias(sums, bias), *limits), x.dtype)
         sums = products.integer_sums(product, x, weights, bias, products.sum_dtype(x, bias, self.bias_type))
         if x.dtype == UINT8:
             products.check_bias_scale(x, weights, bias, self.node)

@@ -50,7 +50,7 @@ def fully_connected(
         return _shuffled(x, weights, bias, weights_format, activation, node)
     if x.dtype in FLOATS:
         sums = products.real_sums(dense, x.value, weights, 0, over=[-1], asymmetric=asymmetric_quantize_inputs)
-        return ops.cast(activated(products.with_bias(sums, bias and bias.real()), activation), x.dtype)
+        return ops.cast(activated(products.with_bias(sums, bias), activation), x.dtype)
     dtype = INT64 if weights.dtype == INT16 else products.sum_dtype(x, bias, quantized_bias_type)
     sums = products.integer_sums(dense, x, weights, bias, dtype)
     products.check_bias_scale(x, weights, bias, node)
@@ -77,7 +77,7 @@ def _shuffled(
     flipped = x.value ^ 0x80
     sums = dense(*(ops.cast(ops.bitcast(each, INT8), INT32) for each in (flipped, matrix)))
     factors = products.factors(x, weights, 0, node, in_float32=True)
-    result = products.requantized(products.with_bias(sums, bias and bias.value), factors, activation, node)
+    result = products.requantized(products.with_bias(sums, bias), factors, activation, node)
     runs = ops.reshape(flipped, (dims.product(flipped.shape[:-1]), tiles[1], SHUFFLED_COLUMNS))
     return [result, ops.reshape(ops.transpose(runs, (1, 0, 2)), flipped.shape)]
 

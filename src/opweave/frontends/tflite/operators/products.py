@@ -20,9 +20,11 @@ INT32_CODE = 2  # As the option quantized_bias_type names that type.
 BIAS_SCALE_TOLERANCE = 0.02  # In steps of the result.
 
 
-def with_bias(sums: Value, bias: Value | None) -> Value:
-    if bias is None:
+def with_bias(sums: Value, operand: Operand | None) -> Value:
+    """Integer sums take the bias as it is stored."""
+    if operand is None:
         return sums
+    bias = operand.real() if sums.dtype in FLOATS else operand.value
     if (bias.dtype in FLOATS) != (sums.dtype in FLOATS):
         raise InvalidModelError(
             f"the bias is {bias.type}, but it must be {'floats' if sums.dtype in FLOATS else 'integers'}."
@@ -74,7 +76,7 @@ def integer_sums(product: Product, x: Operand, weights: Operand, bias: Operand |
         raise InvalidModelError(
             f"its operands are {x.value.type} and {weights.value.type}, but must be floats or have at most 16 bits."
         )
-    return with_bias(product(x.centred(dtype), weights.centred(dtype)), bias and bias.value)
+    return with_bias(product(x.centred(dtype), weights.centred(dtype)), bias)
 
 
 def factors(x: Operand, weights: Operand, axis: int, node: NodeContext, *, in_float32: bool = False) -> Array:
