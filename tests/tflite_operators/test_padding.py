@@ -19,6 +19,7 @@ def fill(kind):
 
 CASES = [
     *unary("PAD", COMMON, (2, 3), WIDTHS),
+    Case("five_axes", "PAD", [normal(1, 2, 1, 2, 3), np.int64([[0, 1], [1, 0], [0, 0], [2, 2], [0, 3]])]),
     Case("fed", "PAD", [normal(1, 2, 3), np.int64([[0, 1], [0, 0], [2, 3]])]),
     *at_each(COMMON, with_value("PADV2", WIDTHS)),
     *unary("MIRROR_PAD", FIXED_WIDTH, (2, 3), WIDTHS, options=REFLECT),

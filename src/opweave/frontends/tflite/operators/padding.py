@@ -7,9 +7,9 @@ from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.dims import Shape
-from opweave.ir.dtypes import STRING
+from opweave.ir.dtypes import INT64, STRING
 from opweave.ir.graph import Value
-from opweave.ops import blocks, checks, patterns
+from opweave.ops import blocks, checks, patterns, slicing
 from opweave.ops.shapes import as_size
 
 
@@ -36,7 +36,13 @@ def _widths(pairs: Value, count: int, name: str) -> tuple[Shape, Shape]:
 @tflite_op("PADV2", on_stored=True)
 def pad(x: Value, paddings: Value, fill: Value | None = None, *, node: NodeContext) -> Value:
     fill = _real_zero(x, node) if fill is None else checks.single(fill, "the padding value")
-    return ops.pad(x, *_widths(paddings, x.rank, "the paddings"), fill)
+    widths = _widths(paddings, x.rank, "the paddings")
+    if x.rank <= 4 or paddings.symbolic is not None:
+        return ops.pad(x, *widths, fill)
+    # The product of so many sums of open sizes is slow to compile, so each new size is read as one symbol.
+    before, after = slicing.unstack(ops.cast(ops.reshape(paddings, (x.rank, 2)), INT64), 1, 2)
+    sizes = ops.to_dims(before + x.graph.from_dims(x.shape) + after)
+    return slicing.update_box(ops.broadcast_to(fill, sizes), x, before)
 
 
 @tflite_op("MIRROR_PAD", on_stored=True)
