@@ -46,7 +46,7 @@ class _Layer:
         sums = products.integer_sums(product, x, weights, bias, products.sum_dtype(x, bias, self.bias_type))
         if x.dtype == UINT8:
             products.check_bias_scale(x, weights, bias, self.node)
-        factors = products.factors(x, weights, axis, self.node, in_float32=x.dtype == UINT8)
+        factors = products.factors(x, weights, axis, self.node)
         return products.requantized(sums, factors, self.activation, self.node)
 
 
