@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from litert import Case, T, assert_matches_litert, integers, out, stored
-from onnx.helper import make_node
+from onnx.helper import make_node, make_opsetid
 from oracle import assert_matches_onnxruntime, declare, make_model, normal
 
 import opweave
@@ -99,3 +99,15 @@ def test_a_product_of_dequantised_operands_multiplies_integers(op, x_shape, w_sh
     model = make_model(nodes, [declare("x", "float32", x_shape)], ["y"], constants)
     assert_matches_onnxruntime(model, {"x": normal(*x_shape)})
     assert "fmuladd" not in compilations[-1]
+
+
+@pytest.mark.parametrize(("bits", "has_zero_points"), [(4, False), (4, True), (8, True), (2, False)])
+def test_packed_weights_are_decoded_in_registers(bits, has_zero_points, tiling, compilations):
+    constants = {"w": integers(70, 3, 4 * bits, dtype=np.uint8), "scales": normal(70, 3)}
+    constants |= {"zeros": integers(70, -(-3 * bits // 8), dtype=np.uint8)} if has_zero_points else {}
+    options = {"K": 90, "N": 70, "bits": bits, "block_size": 32, "domain": "com.microsoft"}
+    nodes = [make_node("MatMulNBits", ["x", *constants], ["sums"], **options), make_node("Relu", ["sums"], ["y"])]
+    imports = [make_opsetid("com.microsoft", 1)]
+    model = make_model(nodes, [declare("x", "float32", [1, "n", 90])], ["y"], constants, opset_imports=imports)
+    assert_matches_onnxruntime(model, *({"x": normal(1, rows, 90)} for rows in (1, 2, 7, 45, 99)))
+    assert "@packed_product" in compilations[-1]

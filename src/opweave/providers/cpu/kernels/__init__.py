@@ -2,4 +2,4 @@
 
 # isort: off
 from opweave.providers.cpu.kernels import general, control, ordering, trees  # noqa: F401
-from opweave.providers.cpu.kernels import products, depthwise, winograd, attention  # noqa: F401
+from opweave.providers.cpu.kernels import products, packed, depthwise, winograd, attention  # noqa: F401
