@@ -86,6 +86,7 @@ DAMAGE = [
     (branches, options, "elseSubgraphIndex", 0, r"TFLite IF\):\n  subgraph 0 calls itself"),
     (counter, options, "initSubgraphIndex", 0, r"TFLite CALL_ONCE\):\n  subgraph 0 calls itself"),
     (counter, signature, "subgraphIndex", 3, 'signature "add": it refers to subgraph 3'),
+    (sparse_dense, tensor(1), "shape", [9, 4], "its sparse levels give axis 0 size 4"),
     (sparse_dense, tensor(1), "shape", [4, 2], "its sparse indices do not fit its shape"),
     (sparse_dense, tensor(1), "shape", [4, 1 << 30], "take at most 2 GiB"),
 ]

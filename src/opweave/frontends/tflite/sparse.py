@@ -17,11 +17,16 @@ def densified(values: Array, shape: tuple[int, ...], sparsity: Table) -> Array:
         raise InvalidModelError(f"its sparse axes are {list(order)}, but must name each axis and block axis once.")
     if len(set(blocked)) != len(blocked) or not all(0 <= axis < len(shape) for axis in blocked):
         raise InvalidModelError(f"its sparse blocks are on axes {list(blocked)}, but it has {len(shape)} axes.")
+    sizes = {axis: level.scalar(1, "int32") for axis, level in zip(order, levels) if not level.scalar(0, "int8")}
+    blocks = {axis: sizes.get(inner, 0) for inner, axis in enumerate(blocked, len(shape))}
+    for axis, size in enumerate(shape):
+        if axis in sizes and (found := sizes[axis] * blocks.get(axis, 1)) != size:
+            raise InvalidModelError(f"its sparse levels give axis {axis} size {found}, but its shape is {list(shape)}.")
     try:
         # Each position on a level has at least one value or index in the file, and a byte holds at most four.
         coordinates = dict(zip(order, _coordinates(levels, 4 * len(sparsity.content))))
         for inner, axis in enumerate(blocked, len(shape)):
-            coordinates[axis] = coordinates[axis] * levels[order.index(inner)].scalar(1, "int32") + coordinates[inner]
+            coordinates[axis] = coordinates[axis] * blocks[axis] + coordinates[inner]
         places = np.ravel_multi_index([coordinates[axis] for axis in range(len(shape))], shape)
         if values.size < places.size or values.dtype == STRING:
             raise ValueError(f"they need {places.size} numbers")

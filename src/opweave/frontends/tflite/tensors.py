@@ -29,10 +29,10 @@ from opweave.ir.dtypes import (
     dtype_named,
     extremes,
 )
+from opweave.ir.graph import MAX_RANK
 from opweave.ir.types import TensorType
 
 RESOURCE = 13
-MAX_RANK = 32
 MAX_UNSTORED_BYTES = 1 << 31  # For a variable or a sparse constant, whose size the file's own does not bound.
 _DTYPE_NAMES = {
     0: "float32",
