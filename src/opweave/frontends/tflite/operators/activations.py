@@ -8,7 +8,7 @@ import numpy as np
 
 from opweave import ops
 from opweave.frontends.tflite.encodings import ACTIVATION_LIMITS, Encoding, Operand
-from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, looked_up, rescaled, rounded_once
+from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, in_c, looked_up, rescaled
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir.dtypes import FLOATS, INT16, Array
 from opweave.ir.graph import Value
@@ -87,7 +87,7 @@ def logistic(x: Value) -> Value:
 def integer_logistic(x: Operand, *, node: NodeContext) -> Value | None:
     if _is_int16_fraction(x, node.result):
         return ops.cast(fixed_point_nn.logistic_of_int16(x.centred(), _snapped(x.scale, -12)), INT16)
-    return looked_up(lambda reals: 1 / (1 + rounded_once(np.exp)(-reals)), x, node.result) if x.dtype in BYTES else None
+    return looked_up(lambda reals: 1 / (1 + in_c("expf", -reals)), x, node.result) if x.dtype in BYTES else None
 
 
 tflite_op("TANH")(ops.tanh)
@@ -97,7 +97,7 @@ tflite_op("TANH")(ops.tanh)
 def integer_tanh(x: Operand, *, node: NodeContext) -> Value | None:
     if _is_int16_fraction(x, node.result):
         return ops.cast(fixed_point_nn.tanh_of_int16(x.centred(), _snapped(x.scale, -12, -11)), INT16)
-    return looked_up(rounded_once(np.tanh), x, node.result) if x.dtype in BYTES else None
+    return looked_up(lambda reals: in_c("tanhf", reals), x, node.result) if x.dtype in BYTES else None
 
 
 @tflite_op("ELU")
@@ -107,8 +107,9 @@ def elu(x: Value) -> Value:
 
 @integer_form("ELU")
 def integer_elu(x: Operand, *, node: NodeContext) -> Value | None:
-    function = rounded_once(lambda reals: np.where(reals < 0, np.expm1(reals), reals))
-    return looked_up(function, x, node.result) if x.dtype in BYTES else None
+    if x.dtype not in BYTES:
+        return None
+    return looked_up(lambda reals: np.where(reals < 0, in_c("expm1f", reals), reals), x, node.result)
 
 
 @tflite_op("GELU")
@@ -117,11 +118,11 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 
 
 def _gelu(x: Array) -> Array:
-    return 0.5 * x * rounded_once(np.vectorize(math.erfc))(x * -math.sqrt(0.5))
+    return 0.5 * x * in_c("erfcf", x * -math.sqrt(0.5))
 
 
 def _gelu_tanh(x: Array) -> Array:
-    return 0.5 * x * (1 + rounded_once(np.tanh)(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + in_c("tanhf", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
 @integer_form("GELU")

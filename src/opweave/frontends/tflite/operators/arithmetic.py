@@ -7,15 +7,17 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from opweave import ops
 from opweave.frontends.tflite.encodings import Encoding, Operand
 from opweave.frontends.tflite.operators.conventions import activated
-from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, ratio, rescaled
+from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, rescaled
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT16, INTEGERS, UNSIGNED, bit_width
-from opweave.ir.graph import Value
+from opweave.ir.graph import Graph, Value
 from opweave.ir.primitive import common_dtype
-from opweave.ops import fixed_point, fixed_point_nn
+from opweave.ops import fixed_point, fixed_point_nn, linear_fit, tabulation
 
 Binary = Callable[[Value, Value], Value]
 
@@ -97,7 +99,24 @@ def _shifts_to(result: Encoding, *operands: Operand) -> list[int] | None:
     return counts if all(abs(power - round(power)) < 1e-3 for power in powers) and min(counts) == 0 else None
 
 
-def _register_sum(name: str, function: Binary) -> None:
+def _sum(sign: int, a: Operand, b: Operand, activation: str, result: Encoding) -> Value:
+    first, second, step = _in_common_steps(a, b, 20 if {a.dtype, b.dtype} <= BYTES else 15)
+    return rescaled(first + second if sign > 0 else first - second, step / result.scale, result, activation)
+
+
+def _short_sum(sign: int, a: Operand, b: Operand, activation: str, result: Encoding) -> linear_fit.RoundedSum | None:
+    """For most scales, two products and a shift give what `_sum` does for every pair of bytes."""
+    graph, grid = Graph(), np.meshgrid(*(tabulation.every_integer(x.dtype) for x in (a, b)), sparse=True)
+    a, b = (Operand(graph.constant(every), x.encoding) for every, x in zip(grid, (a, b)))
+    total = Operand(_sum(sign, a, b, activation, result), result)
+    first, second, steps = (ops.static(x.centred()) for x in (a, b, total))
+    low, high = (limit - result.zero_point for limit in result.limits(activation))
+    return linear_fit.fit(first, second, steps, (a.scale / result.scale, sign * b.scale / result.scale), (low, high))
+
+
+def _register_sum(name: str, sign: int) -> None:
+    function = BINARIES[name]
+
     @integer_form(name)
     def integer(
         a: Operand,
@@ -112,19 +131,20 @@ def _register_sum(name: str, function: Binary) -> None:
         if a.dtype == INT16 and pot_scale_int16 and (counts := _shifts_to(node.result, a, b)):
             terms = (fixed_point.shift_right_rounding(x.centred(), count) for x, count in zip((a, b), counts))
             return node.result.from_steps(function(*terms), fused_activation_function)
-        first, second, step = _in_common_steps(a, b, 20 if {a.dtype, b.dtype} <= BYTES else 15)
-        return rescaled(function(first, second), step / node.result.scale, node.result, fused_activation_function)
+        if {a.dtype, b.dtype} <= BYTES and (short := _short_sum(sign, a, b, fused_activation_function, node.result)):
+            return node.result.from_steps(short(a.centred(), b.centred()), fused_activation_function)
+        return _sum(sign, a, b, fused_activation_function, node.result)
 
 
-_register_sum("ADD", operator.add)
-_register_sum("SUB", operator.sub)
+_register_sum("ADD", 1)
+_register_sum("SUB", -1)
 
 
 @integer_form("MUL")
 def integer_mul(a: Operand, b: Operand, *, fused_activation_function: str = "NONE", node: NodeContext) -> Value | None:
     if not {a.dtype, b.dtype} <= NARROW or any(x.dtype == INT16 and x.zero_point for x in (a, b)):
         return _through_reals(operator.mul, a, b, fused_activation_function, node)
-    product, factor = a.centred() * b.centred(), ratio(a.scale, b.scale, over=node.result.scale)
+    product, factor = a.centred() * b.centred(), a.scale * b.scale / node.result.scale
     if a.dtype == INT16 and node.result.dtype in BYTES and factor == 2**-23:
         # Two fractions, as in an LSTM: their product is rounded to 16 bits first.
         steps = fixed_point.shift_right_rounding(ops.shift_right(product + 2**14, 15), 8)

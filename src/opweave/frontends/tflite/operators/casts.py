@@ -9,7 +9,7 @@ from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Operand
 from opweave.frontends.tflite.operators.lookups import rescaled
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
-from opweave.ir.dtypes import BOOL, COMPLEX, FLOAT32, FLOATS
+from opweave.ir.dtypes import COMPLEX, FLOAT32, FLOATS, INTEGERS, extremes
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
 from opweave.ops import fixed_point, reinterpretation
@@ -63,7 +63,12 @@ def fake_quant(x: Value, *, min: float, max: float, num_bits: int, narrow_range:
 @tflite_op("CAST", on_stored=True)
 def cast(x: Value, *, node: NodeContext) -> Value:
     dtype = node.output.dtype
-    return ops.cast(reinterpretation.real_part(x) if x.dtype in COMPLEX and dtype == BOOL else x, dtype)
+    x = reinterpretation.real_part(x) if x.dtype in COMPLEX and dtype not in COMPLEX else x
+    if x.dtype not in FLOATS or dtype not in INTEGERS:
+        return ops.cast(x, dtype)
+    # What is out of range saturates, and NaN becomes the greatest integer.
+    wide, (least, most) = ops.widen(x), extremes(dtype)
+    return ops.where(wide < float(most), ops.cast(ops.maximum(wide, float(least)), dtype), most)
 
 
 @tflite_op("BITCAST", on_stored=True)

@@ -9,21 +9,15 @@ import numpy as np
 
 from opweave import ops
 from opweave.frontends.tflite.encodings import Operand
-from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, looked_up, rounded_once
+from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, in_c, looked_up
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
-from opweave.ir.dtypes import FLOATS, extremes
+from opweave.ir.dtypes import extremes
 from opweave.ir.graph import Value
 from opweave.ops import fixed_point, fixed_point_functions, quantization, tabulation
 
-
-def sign(x: Value) -> Value:
-    """That of NaN is 0."""
-    return ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype) if x.dtype in FLOATS else ops.sign(x)
-
-
 UNARIES: dict[str, Callable[[Value], Value]] = {
     "ABS": ops.absolute,
-    "SIGN": sign,
+    "SIGN": ops.sign,
     "SQUARE": lambda x: x * x,
     "SQRT": ops.sqrt,
     "RSQRT": ops.in_wide_floats(lambda x: 1 / ops.sqrt(x)),
@@ -50,13 +44,13 @@ def integer_abs(x: Operand, *, node: NodeContext) -> Value | None:
 
 @integer_form("EXP")
 def integer_exp(x: Operand, *, node: NodeContext) -> Value | None:
-    return looked_up(rounded_once(np.exp), x, node.result)
+    return looked_up(lambda reals: in_c("expf", reals), x, node.result)
 
 
 @integer_form("LOG")
 def integer_log(x: Operand, *, node: NodeContext) -> Value | None:
     least = np.float32(extremes(node.result.dtype)[0] - node.result.zero_point) * np.float32(node.result.scale)
-    return looked_up(lambda reals: np.where(reals > 0, rounded_once(np.log)(reals), least), x, node.result)
+    return looked_up(lambda reals: np.where(reals > 0, in_c("logf", reals), least), x, node.result)
 
 
 @integer_form("SQRT")

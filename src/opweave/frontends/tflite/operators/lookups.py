@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from opweave import ops
 from opweave.frontends.tflite.encodings import Encoding, Operand
-from opweave.ir.dtypes import FLOAT32, FLOAT64, INT8, INT16, INT32, UINT8, Array, extremes
+from opweave.ir.dtypes import FLOAT32, INT8, INT16, INT32, UINT8, Array, extremes
 from opweave.ir.graph import Value
 from opweave.ops import fixed_point, tabulation
 
 BYTES = frozenset({INT8, UINT8})
 NARROW = BYTES | {INT16}  # The types for which LiteRT has kernels that heed a scale.
+_SATURATING = 2**16  # So many steps lie beyond any result of 16 bits.
 
 RealFunction = Callable[[Array], Array]
 
 
-def ratio(*scales: float, over: float) -> float:
-    """A product of scales over another, worked out in float32."""
-    with np.errstate(all="ignore"):
-        return float(np.prod(scales, dtype=FLOAT32) / np.float32(over))
-
-
 def rescaled(steps: Value, factor: float, result: Encoding, activation: str = "NONE") -> Value:
+    if factor > _SATURATING and result.dtype.itemsize <= 2:
+        # Real files have such factors on dead branches. LiteRT's shift overflows there.
+        return result.from_steps(ops.sign(steps) * _SATURATING, activation)
     clamps_at_zero = result.limits(activation)[0] >= result.zero_point
     return result.from_steps(fixed_point.scale(steps, factor, positive_only=clamps_at_zero), activation)
 
 
-def rounded_once(function: Callable[[Any], Any]) -> RealFunction:
-    """A function of float32 that is as exact as the C library's, which NumPy's are not."""
-    return lambda x: np.asarray(function(x.astype(FLOAT64)), FLOAT32)
+def in_c(name: str, x: Array) -> Array:
+    """A float32 function of the C library, whose last bit decides some entries of LiteRT's tables."""
+    library = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
+    function = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, library))
+    return np.array(list(map(function, x.tolist())), FLOAT32)
 
 
 def looked_up(function: RealFunction, x: Operand, result: Encoding) -> Value | None:

@@ -9,7 +9,7 @@ from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Encoding, Operand
 from opweave.frontends.tflite.operators.activations import require_floats
 from opweave.frontends.tflite.operators.conventions import activated, require_rank
-from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, ratio
+from opweave.frontends.tflite.operators.lookups import BYTES, NARROW
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir.dtypes import INT8, INT16, extremes
 from opweave.ir.graph import Value
@@ -34,7 +34,7 @@ def integer_softmax(x: Operand, *, beta: float, node: NodeContext) -> Value | No
     if x.dtype == INT16:
         if not _is(result, 2**-15, 0):
             return None
-        return result.from_steps(fixed_point_nn.softmax_of_int16(x.centred(), ratio(x.scale, beta, over=1)))
+        return result.from_steps(fixed_point_nn.softmax_of_int16(x.centred(), x.scale * beta))
     # The results span the whole type. Only for int8 does LiteRT check that their scale says so.
     (least, most), bits = extremes(result.dtype), 8 * result.dtype.itemsize
     if result.dtype == INT8 and not _is(result, 2**-8, least):
@@ -72,6 +72,7 @@ def integer_l2_normalization(x: Operand, *, fused_activation_function: str = "NO
 
 @tflite_op("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
+    """As in TensorFlow and LiteRT's default kernel. Its reference kernel drops the last channel of each window."""
     require_rank(require_floats(x), 4, "the input")
     if radius < 0:
         raise InvalidModelError(f"radius is {radius}, but it must not be negative.")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import ml_dtypes
+
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Operand
@@ -11,7 +13,7 @@ from opweave.frontends.tflite.operators.comparisons import require_bools
 from opweave.frontends.tflite.operators.lookups import NARROW, rescaled
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir import dims
-from opweave.ir.dtypes import BOOL, INT32, INT64, INTEGERS, dtype_name
+from opweave.ir.dtypes import BOOL, FLOATS, INT32, INT64, INTEGERS, dtype_name
 from opweave.ir.graph import Value
 from opweave.ops import fixed_point_nn, ordering
 
@@ -45,11 +47,27 @@ def _product(x: Value, axes: list[int], *, keepdims: bool) -> Value:
     return (ops.reduce_min if x.dtype == BOOL else ops.reduce_prod)(x, axes, keepdims=keepdims)
 
 
+def _finite(extreme: Value, x: Value, axes: list[int], sign: int) -> Value:
+    """That of no floats is the farthest finite one, not an infinity."""
+    count = dims.product(x.shape[axis] for axis in axes)
+    if x.dtype not in FLOATS or (isinstance(count, int) and count):
+        return extreme
+    return ops.where(x.graph.from_dims(count) > 0, extreme, sign * float(ml_dtypes.finfo(x.dtype).max))
+
+
+def _max(x: Value, axes: list[int], *, keepdims: bool) -> Value:
+    return _finite(ops.reduce_max(x, axes, keepdims=keepdims), x, axes, -1)
+
+
+def _min(x: Value, axes: list[int], *, keepdims: bool) -> Value:
+    return _finite(ops.reduce_min(x, axes, keepdims=keepdims), x, axes, 1)
+
+
 _register("MEAN", _mean)
 _register("SUM", _sum)
 _register("REDUCE_PROD", _product)
-_register("REDUCE_MAX", ops.reduce_max, on_stored=True)
-_register("REDUCE_MIN", ops.reduce_min, on_stored=True)
+_register("REDUCE_MAX", _max, on_stored=True)
+_register("REDUCE_MIN", _min, on_stored=True)
 _register("REDUCE_ANY", lambda x, axes, keepdims: ops.reduce_max(require_bools(x), axes, keepdims=keepdims))
 _register("REDUCE_ALL", lambda x, axes, keepdims: ops.reduce_min(require_bools(x), axes, keepdims=keepdims))
 
