@@ -42,7 +42,7 @@ def test_wrong_feeds_leave_the_model_usable(feeds, message, provider, tmp_path):
         ({"providers": ["gpu"]}, "provider 'gpu' is not available. The providers are cpu and reference."),
         ({"providers": "cpu"}, "it must be a list of names"),
         ({"threads": 0}, "threads is 0, but it must be None or a number from 1 to 256."),
-        ({"signature": "serve"}, "this ONNX model has none"),
+        ({"signature": "serve"}, "has none. Leave it out"),
         ({"shapes": {"idz": [1, 2]}}, 'has no input "idz"'),
         ({"shapes": {"ids": [1]}}, "it must have 2 axes"),
     ],

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from opweave.errors import InvalidInputError, InvalidModelError, printable, quoted
-from opweave.feeds import check_shape, listed, unknown_name
+from opweave.errors import InvalidInputError, InvalidModelError, listed, printable, quoted, unknown_name
+from opweave.feeds import check_shape
 from opweave.frontends.source import SourceModel, TensorSpec, container_type
 from opweave.frontends.translation import Scope, translate
 from opweave.ir.dims import MAX_OPEN_DIM, Bindings, Symbol

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Collection
+
 
 class OpweaveError(Exception):
     """Base of every error raised on purpose."""
@@ -30,3 +33,13 @@ def printable(text: str) -> str:
 
 def quoted(name: str) -> str:
     return f'"{printable(name)}"'
+
+
+def listed(names: Collection[str]) -> str:
+    return ", ".join(map(quoted, list(names)[:12])) + (", ..." if len(names) > 12 else "") or "none"
+
+
+def unknown_name(file: str, kind: str, name: object, allowed: Collection[str]) -> InvalidInputError:
+    close = difflib.get_close_matches(str(name), allowed, n=1)
+    hint = f" Did you mean {quoted(close[0])}?" if close else ""
+    return InvalidInputError(f"{file} has no {kind} {quoted(str(name))}. Its {kind}s are {listed(allowed)}.{hint}")

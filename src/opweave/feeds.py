@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opweave.errors import InvalidInputError, printable, quoted
+from opweave.errors import InvalidInputError, printable, quoted, unknown_name
 from opweave.frontends.source import TensorSpec
 from opweave.ir.dims import MAX_OPEN_DIM
 from opweave.ir.dtypes import ALL, FLOATS, INTEGERS, STRING, Array, dtype_name
 from opweave.ir.types import format_shape
-
-
-def listed(names: Collection[str]) -> str:
-    return ", ".join(map(quoted, list(names)[:12])) + (", ..." if len(names) > 12 else "") or "none"
-
-
-def unknown_name(file: str, kind: str, name: object, allowed: Collection[str]) -> InvalidInputError:
-    close = difflib.get_close_matches(str(name), allowed, n=1)
-    hint = f" Did you mean {quoted(close[0])}?" if close else ""
-    return InvalidInputError(f"{file} has no {kind} {quoted(str(name))}. Its {kind}s are {listed(allowed)}.{hint}")
 
 
 def declared_shape(spec: TensorSpec) -> str:

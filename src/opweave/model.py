@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from opweave.entry import Entries
-from opweave.errors import InvalidInputError, OpweaveError
+from opweave.errors import InvalidInputError, OpweaveError, listed, unknown_name
 from opweave.explanation import Explanation, NodeExplanation
-from opweave.feeds import as_array, as_container, listed, pinned, unknown_name
+from opweave.feeds import as_array, as_container, pinned
 from opweave.frontends import read_model
-from opweave.frontends.source import SourceModel, TensorSpec
+from opweave.frontends.source import TensorSpec
 from opweave.ir.containers import unshared
 from opweave.ir.dims import Dim, Symbol, as_atom
 from opweave.ir.types import TensorType, Type
@@ -46,28 +46,16 @@ def load(
     if threads is not None and not (isinstance(threads, int | np.integer) and 1 <= threads <= MAX_THREADS):
         raise InvalidInputError(f"threads is {threads!r}, but it must be None or a number from 1 to {MAX_THREADS}.")
     placement = Placement(providers, strict=strict)
-    read = read_model(source)
-    chosen = _signature_of(read, signature)
-    inputs = pinned(read.files.name, chosen.inputs, {} if shapes is None else shapes)
-    count = int(threads or min(default_threads(), MAX_THREADS))
-    return Model(read, signature, Entries(chosen, inputs, placement), count)
-
-
-def _signature_of(source: SourceModel, signature: str | None) -> SourceModel:
-    if signature is None:
-        return source
-    if not source.signatures:
-        raise InvalidInputError(f"signature is {signature!r}, but this {source.format} model has none. Leave it out.")
-    if not isinstance(signature, str) or signature not in source.signatures:
-        raise unknown_name(source.files.name, "signature", signature, source.signatures)
-    return source.signatures[signature]()
+    read = read_model(source, signature)
+    inputs = pinned(read.files.name, read.inputs, {} if shapes is None else shapes)
+    return Model(Entries(read, inputs, placement), signature, int(threads or min(default_threads(), MAX_THREADS)))
 
 
 class _Open:
     """All that a model holds until it is closed."""
 
-    def __init__(self, source: SourceModel, signature: str | None, entries: Entries) -> None:
-        self.source, self.default = source, entries
+    def __init__(self, entries: Entries, signature: str | None) -> None:
+        self.default = entries
         self.by_signature = {signature: entries}
         self.resources = dict(entries.source.initial_state)
         self.lock = threading.Lock()  # Held by runs that change the state.
@@ -75,7 +63,7 @@ class _Open:
     def entries(self, signature: str) -> Entries:
         if not isinstance(signature, str) or signature not in self.by_signature:
             with COMPILING:
-                chosen = _signature_of(self.source, signature)
+                chosen = self.default.source.with_signature(signature)
                 entries = Entries(chosen, chosen.inputs, self.default.placement)
             with self.lock:
                 self.resources.update({**chosen.initial_state, **self.resources})
@@ -86,9 +74,9 @@ class _Open:
 class Model:
     """A compiled model, made by `load`. `run` may be called from many threads at once."""
 
-    def __init__(self, source: SourceModel, signature: str | None, entries: Entries, threads: int) -> None:
-        self._open: _Open | None = _Open(source, signature, entries)
-        self._file, self._threads = source.files.name, threads
+    def __init__(self, entries: Entries, signature: str | None, threads: int) -> None:
+        self._open: _Open | None = _Open(entries, signature)
+        self._file, self._threads = entries.source.files.name, threads
         self.inputs = list(entries.inputs)
         self.outputs = list(map(_output_spec, entries.source.outputs, entries.main.output_types))
 

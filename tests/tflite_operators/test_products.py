@@ -199,3 +199,10 @@ ERRORS = [
     (matmul("vector", normal(4), normal(4, 2)), InvalidModelError, "each needs at least 2 axes"),
 ]
 TestTables = table_tests(cases=[*CONVOLUTIONS, *TRANSPOSED, *MATRICES], specified=SPECIFIED, errors=ERRORS)
+
+
+def test_circle_may_interleave_the_rows_of_float_weights(provider):
+    x, weights = normal(3, 5), normal(32, 5)
+    interleaved = stored(weights.reshape(2, 16, 5).swapaxes(1, 2).reshape(32, 5))
+    case = Case("interleaved", "FULLY_CONNECTED", [x, interleaved], ("FullyConnectedOptions", {"weights_format": 127}))
+    case.check(provider, [[x @ weights.T]])

@@ -8,13 +8,13 @@ from opweave.frontends.files import Files
 from opweave.frontends.source import SourceModel
 
 
-def read_model(source: str | os.PathLike[str] | bytes) -> SourceModel:
+def read_model(source: str | os.PathLike[str] | bytes, signature: str | None = None) -> SourceModel:
     """A FlatBuffer says what it is in its second word."""
     files = Files(source)
     if bytes(files.content[4:8]) in (b"TFL3", b"CIR0"):
         from opweave.frontends.tflite.model import read_tflite
 
-        return read_tflite(files)
+        return read_tflite(files, signature)
     from opweave.frontends.onnx.model import read_onnx
 
-    return read_onnx(files)
+    return read_onnx(files).with_signature(signature)

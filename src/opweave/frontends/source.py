@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from opweave.errors import InvalidModelError, UnsupportedError, printable, quoted
+from opweave.errors import InvalidInputError, InvalidModelError, UnsupportedError, printable, quoted, unknown_name
 from opweave.frontends.files import Files
 from opweave.ir.containers import ContainerType, ItemType, MapType, OptionalType, SequenceType
 from opweave.ir.dtypes import Array, DType
@@ -127,6 +127,19 @@ class SourceModel:
     signatures: Mapping[str, Callable[[], SourceModel]] = field(default_factory=dict)  # Other ways into the same file.
     # From the name of an output to the graph's name for it. So an output may be called as an input is.
     aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def with_signature(self, signature: str | None) -> SourceModel:
+        if signature is None:
+            return self
+        check_signature(self.files, signature, self.signatures)
+        return self.signatures[signature]()
+
+
+def check_signature(files: Files, signature: object, known: Collection[str]) -> None:
+    if not known:
+        raise InvalidInputError(f"signature is {signature!r}, but {files.name} has none. Leave it out.")
+    if not isinstance(signature, str) or signature not in known:
+        raise unknown_name(files.name, "signature", signature, known)
 
 
 def unsupported_operators(files: Files, nodes_by_operator: Mapping[str, list[str]], advice: str) -> UnsupportedError:

@@ -8,7 +8,7 @@ from functools import partial
 import opweave.frontends.tflite.operators  # noqa: F401  Importing registers the translations.
 from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError
 from opweave.frontends.files import Files
-from opweave.frontends.source import SourceGraph, SourceModel, TensorSpec, unsupported_operators
+from opweave.frontends.source import SourceGraph, SourceModel, TensorSpec, check_signature, unsupported_operators
 from opweave.frontends.state import Variable, evaluate, with_state
 from opweave.frontends.tflite.file import ModelFile, Signature, Subgraph, parse_file
 from opweave.frontends.tflite.graphs import TABLE, Reading, SubgraphReader, unique_name
@@ -25,12 +25,14 @@ ACCELERATORS = {
 }
 
 
-def read_tflite(files: Files) -> SourceModel:
+def read_tflite(files: Files, signature: str | None) -> SourceModel:
     try:
         file = parse_file(files.content)
     except OpweaveError as error:
         raise files.named_in(error) from None
-    return _entry_point(files, file, None)
+    if signature is not None:
+        check_signature(files, signature, file.signatures)
+    return _entry_point(files, file, signature)
 
 
 def _entry_point(files: Files, file: ModelFile, key: str | None) -> SourceModel:

@@ -15,6 +15,7 @@ from opweave.ir.dtypes import FLOAT64, FLOATS, INT8, INT16, INT32, INT64, UINT8
 from opweave.ir.graph import Value
 from opweave.ops import quantization
 
+INTERLEAVED_FLOATS = 127  # Circle's weights format in which each 16 rows are stored column by column.
 SHUFFLED_ROWS, SHUFFLED_COLUMNS = 4, 16
 
 
@@ -46,7 +47,11 @@ def fully_connected(
 ) -> Value | list[Value]:
     x = replace(x, value=_rows(x.value, weights.value, keep_num_dims=keep_num_dims))
     activation = fused_activation_function
-    if weights_format:
+    if weights_format == INTERLEAVED_FLOATS:
+        units, depth = weights.value.shape
+        bands = ops.reshape(weights.value, (units // 16, depth, 16))
+        weights = replace(weights, value=ops.reshape(ops.matrix_transpose(bands), (units, depth)))
+    elif weights_format:
         return _shuffled(x, weights, bias, weights_format, activation, node)
     if x.dtype in FLOATS:
         sums = products.real_sums(dense, x.value, weights, 0, over=[-1], asymmetric=asymmetric_quantize_inputs)
