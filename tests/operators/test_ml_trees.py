@@ -52,6 +52,7 @@ CASES = [
     regressor("orders", HOLES, modes=("LT", "GTE", "GT")),
     regressor("equalities", HOLES, modes=("NEQ", "EQ", "LEQ")),
     regressor("missing_is_true", HOLES, modes=("GT", "LT", "EQ"), **TRACKS),
+    regressor("nan_thresholds", HOLES, nodes_values=[np.nan] * 9, **TRACKS),
     regressor("average", aggregate_function="AVERAGE", base_values=[1.0, -2.0]),
     regressor("min", aggregate_function="MIN", n_targets=3, base_values=[1.0, 2.0, 3.0]),
     regressor("max", targets=1, aggregate_function="MAX", base_values=[1.0]),

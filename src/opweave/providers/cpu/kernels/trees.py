@@ -60,9 +60,9 @@ def find_leaves(lowering: Lowering, node: Node) -> None:
         record = emitter.pointer(table).at(at * RECORD_BYTES, I8)
         seen = f.load(number, row.at(integer(record.at(FEATURE, I8)), number))
         threshold = f.load(number, record.at(THRESHOLD, I8))
-        # All three hold for NaN, and as many as the outcome's number for the rest.
-        tests = (f.compare(test, seen, threshold).convert("zext", "i64") for test in ("uge", "ugt", "uno"))
-        return integer(record.at(functools.reduce(operator.add, tests), I32))
+        # All three hold for a NaN feature, and as many as the outcome's number for the rest.
+        tests = f.compare("uge", seen, threshold), f.compare("ugt", seen, threshold), f.compare("uno", seen, seen)
+        return integer(record.at(functools.reduce(operator.add, (test.convert("zext", "i64") for test in tests)), I32))
 
     with f.loop(emitter.begin, emitter.end) as unit:
         top = unit // groups * ROWS_FOR_A_UNIT
