@@ -66,6 +66,7 @@ SPECIFIED = [
 ]
 
 ERRORS = [
+    (Case("integers", "IsInf", [np.int64([1])]), InvalidModelError, "IsInf"),
     (Case("fmod", "Mod", list(SIGNED), {"fmod": 2}), InvalidModelError, "fmod is 2, but it must be 0 or 1"),
     (Case("direction", "BitShift", list(SIGNED), {"direction": "UP"}), InvalidModelError, "one of LEFT, RIGHT"),
     (Case("axis", "Add", [BLOCK, normal(4, 2)], {"broadcast": 1, "axis": 2}, opset=6), InvalidModelError, "fewer axes"),

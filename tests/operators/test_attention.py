@@ -2,7 +2,7 @@ import numpy as np
 from oracle import Case, ints, normal
 from single_node import table_tests
 
-from opweave.errors import InvalidModelError
+from opweave.errors import InvalidInputError, InvalidModelError
 
 QUERIES, KEYS, VALUES = normal(2, 4, 3, 8), normal(2, 2, 5, 8), normal(2, 2, 5, 6)
 GROUPED = [QUERIES, KEYS, VALUES]
@@ -60,6 +60,14 @@ SPECIFIED = [
 ]
 
 ERRORS = [
+    (
+        Case(
+            "negative", "RotaryEmbedding", [QUERIES, normal(7, 4), normal(7, 4), np.full_like(POSITIONS, -1)], opset=23
+        ),
+        InvalidInputError,
+        "position id is -1",
+    ),
+    (Case("keys", "Attention", [*GROUPED, None, None, None, ints(3, 6)], opset=24), InvalidInputError, "from 0 to 5"),
     (Case("no_heads", "Attention", [normal(2, 3, 8)] * 3, opset=23), InvalidModelError, "q_num_heads must be given"),
     (
         Case("groups", "Attention", [normal(2, 3, 3, 8), KEYS, VALUES], opset=23),

@@ -73,6 +73,8 @@ ERRORS = [
     (Case("position", "SequenceAt", [ITEMS, np.array(3)]), InvalidInputError, r'"y0"(?s:.*)from -3 to 2'),
     (Case("position", "SequenceInsert", [ITEMS, normal(1), np.array(-4)]), InvalidInputError, "from -3 to 3"),
     (Case("dtype", "SequenceInsert", [ITEMS, ints(1)]), InvalidModelError, "float32 and int64"),
+    (Case("nested", "SequenceInsert", [ITEMS, ITEMS]), InvalidModelError, "only tensors"),
+    (Case("size", "CastMap", [WEIGHTS], {"map_form": "SPARSE", "max_map": 0}, **ML), InvalidModelError, "at least 1"),
     (Case("tensor", "SequenceLength", [normal(2)]), InvalidModelError, "a sequence is needed"),
     (Case("sequence", "Relu", [ITEMS]), InvalidModelError, "a tensor is needed"),
     (Case("zero", "SplitToSequence", [normal(2), np.array(0)]), InvalidInputError, "at least 1"),

@@ -5,6 +5,8 @@ from onnx.helper import make_empty_tensor_value_info, make_node
 from oracle import Case, declare, ints, make_graph, normal
 from single_node import table_tests
 
+from opweave import InvalidModelError
+
 
 def copying(sources, inputs=()):
     nodes = [make_node("Identity", [name], [f"copy{at}"]) for at, name in enumerate(sources)]
@@ -24,4 +26,12 @@ CASES = [
     Case("batch", "Scan", [None, *BATCH], DELAY, opset=8, outputs=2),
     Case("lengths", "Scan", [ints(4, 2), *BATCH], {**DELAY, "directions": [1]}, opset=8, outputs=2),
 ]
-TestTables = table_tests(cases=CASES)
+ERRORS = [
+    (Case(name, "Scan", [normal(3), scanned], {**DELAY, **attributes}, outputs=2), InvalidModelError, message)
+    for name, scanned, attributes, message in [
+        ("axes", normal(4, 3), {"scan_input_axes": [0, 0]}, "there are 1 scanned inputs"),
+        ("directions", normal(4, 3), {"scan_output_directions": [2]}, "each must be 0 or 1"),
+        ("scalar", normal(), {}, "needs an axis"),
+    ]
+]
+TestTables = table_tests(cases=CASES, errors=ERRORS)

@@ -44,6 +44,10 @@ SPECIFIED = [
 ]
 
 ERRORS = [
+    *(
+        (Case("stored_index", op, [normal(3), Stored(ints(3))]), InvalidModelError, "index 3 is out of range")
+        for op in ("Gather", "GatherElements", "GatherND")
+    ),
     (Case("range", "GatherND", [BLOCK, ints(0, 3)]), InvalidInputError, "index 3 is out of range"),
     (Case("coordinates", "GatherND", [normal(3), ROWS]), InvalidModelError, "has 2 coordinates"),
     (Case("rank", "GatherElements", [BLOCK, ROWS]), InvalidModelError, "as many axes as the data"),

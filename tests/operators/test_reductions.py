@@ -30,6 +30,7 @@ CASES = [
     ),
     Case("positive", "ReduceLogSum", [abs(BLOCK)], {"axes": [1]}, opset=13),
     Case("attribute", "ReduceSum", [BLOCK], {"axes": [-2]}, opset=11),
+    Case("large_sum", "ReduceMean", [np.int32([2**31 - 1, 3])]),
     Case("all_axes", "ReduceMean", [BLOCK], {"keepdims": 0}, opset=13),
     Case("fed_axes", "ReduceSum", [BLOCK, ints(1)]),
     Case("no_axes", "ReduceSum", [BLOCK, ints()]),
@@ -55,6 +56,7 @@ SPECIFIED = [
 ]
 
 ERRORS = [
+    (Case("flag", "ReduceSum", [BLOCK], {"keepdims": 2}), InvalidModelError, "keepdims is 2, but it must be 0 or 1"),
     (Case("empty_axis", "ArgMax", [normal(0, 3)]), InvalidModelError, "needs an element to have a maximum"),
     (Case("axis", "ReduceMax", [BLOCK, Stored(ints(3))]), InvalidModelError, "axis must be from -3 to 2"),
 ]

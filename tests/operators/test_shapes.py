@@ -54,6 +54,10 @@ SPECIFIED = [
 ]
 
 ERRORS = [
+    *(
+        (Case("matrix", op, [normal(2), ints(1, 2)[None]]), InvalidModelError, "1 axes")
+        for op in ("Reshape", "Expand", "Unsqueeze", "Pad", "ReduceSum")
+    ),
     (Case("two_open", "Reshape", [BLOCK, ints(-1, -1)]), InvalidInputError, "only one size may be -1"),
     (Case("count", "Reshape", [BLOCK, ints(5, -1)]), InvalidInputError, r"cannot be reshaped to \[5, -1\]"),
     (Case("channels", "DepthToSpace", [normal(1, 6, 1, 1)], {"blocksize": 2}), InvalidModelError, "a multiple of 4"),

@@ -5,7 +5,7 @@ from oracle import Case, Stored, assert_close, declare, make_model, normal
 from single_node import table_tests
 
 import opweave
-from opweave.errors import InvalidInputError, InvalidModelError
+from opweave.errors import InvalidInputError, InvalidModelError, OutOfMemoryError
 
 IMAGE = normal(2, 4, 7, 6)
 ROW = normal(2, 3, 9)
@@ -74,7 +74,11 @@ CASES = [
 # ONNX Runtime lacks this opset.
 SPECIFIED = [(Case("float_p", "LpPool", [np.float32([[[3, 4]]])], window(2, p=2.0), opset=1), np.float32([[[5]]]))]
 
-TestTables = table_tests(cases=CASES, specified=SPECIFIED)
+ERRORS = [
+    (transposed("padding", stored(4, 3, 3, 3), output_padding=[0, 1]), InvalidModelError, "less than its stride"),
+    (transposed("vast_stride", stored(4, 3, 3, 3), strides=[1, 2**50]), OutOfMemoryError, 'node "y0"'),
+]
+TestTables = table_tests(cases=CASES, specified=SPECIFIED, errors=ERRORS)
 
 
 def run(op, inputs, provider, *, is_open=False, **attributes):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from opweave.errors import InvalidInputError, InvalidModelError, OpweaveError, quoted
+from opweave.errors import InvalidInputError, InvalidModelError, OpweaveError, OutOfMemoryError, quoted
 from opweave.frontends.files import Files
 from opweave.frontends.source import Operation, SourceGraph
 from opweave.ir.dims import SymDim
@@ -101,6 +101,9 @@ def _translate_operation(scope: Scope, operation: Operation, deferral: _Deferral
         # A constant that breaks a rule is a fault of the model, not of a feed.
         kind = InvalidModelError if isinstance(error, InvalidInputError) else type(error)
         raise kind(_blame(operation, inputs, error)) from error
+    except MemoryError as error:
+        cause: OpweaveError = OutOfMemoryError(f"there is no memory for a table that it needs ({error}).")
+        raise OutOfMemoryError(_blame(operation, inputs, cause)) from cause
     except (ValueError, IndexError, ArithmeticError) as error:
         cause = InvalidModelError(f"its attributes and inputs do not fit together ({error}).")
         cause.__context__ = error

@@ -40,6 +40,8 @@ def _known_items(sequence: Value) -> list[Value] | None:
 
 
 def _check_one_dtype(*contents: Content | None) -> None:
+    for each in contents:
+        check(isinstance(each, ItemType | None), f"an item is a {each}, but only tensors can be put in a sequence.")
     known = [each.dtype for each in contents if isinstance(each, ItemType) and each.dtype is not None]
     if len(names := list(dict.fromkeys(map(dtype_name, known)))) > 1:
         raise InvalidModelError(prims.MIXED_DTYPES.format(*names))

@@ -123,6 +123,8 @@ def scan(
     step: Callable[[Graph, Sequence[Value], Sequence[Value]], tuple[Sequence[Value], Sequence[Value]]],
 ) -> Sequence[Value]:
     """Walk the first axis of the sequences. `step(graph, carried, items)` gives the carried values and the rows."""
+    if not all(sequence.rank for sequence in sequences):
+        raise InvalidModelError("an input is a scalar, but it needs an axis to be scanned along.")
     graph, length = graph_of(*initial, *sequences), sequences[0].shape[0]
     for sequence in sequences[1:]:
         message = "sequences have lengths {} and {}, but they must be equal."

@@ -11,7 +11,7 @@ from opweave.ir.dims import Dim
 from opweave.ir.dtypes import FLOAT64, INT64, INTEGERS, REALS, UINT64
 from opweave.ir.graph import Value, apply
 from opweave.ir.primitive import common_dtype
-from opweave.ir.prims.indexing import Gather, Scatter
+from opweave.ir.prims.indexing import Gather, Scatter, out_of_range
 from opweave.ops.elementwise import absolute, cast, clip, floor_mod, minimum, remainder
 from opweave.ops.shapes import full_like, iota, narrow, positions_along, squeeze, unsqueeze
 from opweave.ops.sizes import decide, normalize_axis
@@ -55,8 +55,18 @@ def _scatter_mean(x: Value, indices: Sequence[Value], updates: Value, axis: int)
     return cast(wholes + (rests - floor_mod(rests, counts)) / counts, dtype)
 
 
+def _check_if_known(indices: Value, size: Dim) -> None:
+    """So that a stored index which is out of range fails at load."""
+    known = indices.constant
+    if known is not None and known.size and indices.dtype in INTEGERS and isinstance(size, int):
+        for index in (int(known.min()), int(known.max())):
+            if not -size <= index < size:
+                raise InvalidModelError(out_of_range(index, size))
+
+
 def take(x: Value, indices: Value, axis: int) -> Value:
     axis = normalize_axis(axis, x.rank)
+    _check_if_known(indices, x.shape[axis])
     if indices.rank or indices.symbolic is None:
         return gather(x, [indices], axis)
     # One known index is a slice, which keeps shapes symbolic and needs no check in the kernel.
@@ -91,6 +101,7 @@ def _coordinates_along(x: Value, indices: Value, axis: int) -> list[Value]:
     if indices.rank != x.rank:
         raise InvalidModelError(f"indices are {indices.type}, but they need as many axes as the data, {x.type}.")
     axis = normalize_axis(axis, x.rank)
+    _check_if_known(indices, x.shape[axis])
     for other in range(x.rank):
         if other != axis:
             message = f"indices have shape {{}}, but only on axis {axis} may they be larger than the data, {{}}."
@@ -122,6 +133,8 @@ def _coordinates_in_rows(x: Value, indices: Value, batch_axes: int) -> list[Valu
         x.graph.require(dims.equal(size, other), message, x.shape, indices.shape)
     # A coordinate of 0 on an added axis gives an index with no coordinates something to select.
     columns = [squeeze(narrow(indices, -1, at, 1), [-1]) for at in range(count)]
+    for column, size in zip(columns, x.shape[batch_axes:]):
+        _check_if_known(column, size)
     columns = columns or [full_like(indices, 0, indices.shape[:-1])]
     return [*(positions_along(columns[0], axis) for axis in range(batch_axes)), *columns]
 

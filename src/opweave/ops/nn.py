@@ -88,6 +88,16 @@ def softplus(x: Value) -> Value:
 
 
 @ops.in_wide_floats
+def scaled_softplus(x: Value, alpha: float, beta: float) -> Value:
+    return alpha * softplus(beta * x)
+
+
+@ops.in_wide_floats
+def scaled_tanh(x: Value, alpha: float, beta: float) -> Value:
+    return alpha * ops.tanh(beta * x)
+
+
+@ops.in_wide_floats
 def softsign(x: Value) -> Value:
     return x / (1 + ops.absolute(x))
 

@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opweave.ir import dims
-from opweave.ir.dtypes import FLOATS, INTEGERS
+from opweave.ir.dtypes import FLOATS, INT64, INTEGERS
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.reduction import Reduce
-from opweave.ops.elementwise import absolute, equal, exp, in_floats, in_wide_floats, is_finite, is_nan, log, sqrt, where
+from opweave.ops.elementwise import (
+    absolute,
+    cast,
+    equal,
+    exp,
+    in_floats,
+    in_wide_floats,
+    is_finite,
+    is_nan,
+    log,
+    sqrt,
+    where,
+)
 from opweave.ops.shapes import positions_along, squeeze
 from opweave.ops.sizes import normalize_axes, normalize_axis
 
@@ -59,7 +71,10 @@ def reduce_min(x: Value, axes: Axes = None, *, keepdims: bool = False) -> Value:
 @in_wide_floats
 def reduce_mean(x: Value, axes: Axes = None, *, keepdims: bool = False) -> Value:
     count = dims.product(x.shape[axis] for axis in chosen_axes(x, axes))
-    return reduce_sum(x, axes, keepdims=keepdims) / (dims.maximum(count, 1) if x.dtype in INTEGERS else count)
+    if x.dtype not in INTEGERS:
+        return reduce_sum(x, axes, keepdims=keepdims) / count
+    wide = x if x.dtype.itemsize == 8 else cast(x, INT64)  # The sum may overflow where the mean does not.
+    return cast(reduce_sum(wide, axes, keepdims=keepdims) / dims.maximum(count, 1), x.dtype)
 
 
 def reduce_l1(x: Value, axes: Axes = None, *, keepdims: bool = False) -> Value:

@@ -27,6 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # From an annotation to the type of the value, and whether there is a list of them.
 ATTRIBUTE_KINDS: dict[str, tuple[Any, bool]] = {
+    "bool": (int, False),
     "int": (int, False),
     "float": (float | int, False),
     "str": (str, False),
@@ -72,11 +73,19 @@ def call_translation(
     _check_attributes({name: each for name, each in keywords.items() if name != "node"}, attributes)
     # An attribute is a float32, and so is its default: it shows in float64 models.
     defaults = {name: float(np.float32(each.default)) for name, each in keywords.items() if type(each.default) is float}
-    results = function(*inputs, **{**defaults, **attributes}, **({"node": node} if "node" in keywords else {}))
+    flags = {name: _flag(name, value) for name, value in attributes.items() if keywords[name].annotation == "bool"}
+    results = function(*inputs, **{**defaults, **attributes, **flags}, **({"node": node} if "node" in keywords else {}))
     results = [results] if isinstance(results, Value) else results
     if len(results) < node.output_count:
         raise InvalidModelError(f"it has {node.output_count} outputs, but gives at most {len(results)}.")
     return results
+
+
+def _flag(name: str, value: int) -> bool:
+    """Runtimes disagree on what other numbers mean."""
+    if value not in (0, 1):
+        raise InvalidModelError(f"{name} is {value}, but it must be 0 or 1.")
+    return bool(value)
 
 
 def _check_attributes(declared: Mapping[str, inspect.Parameter], attributes: Mapping[str, Any]) -> None:

@@ -10,15 +10,15 @@ from collections.abc import Callable
 import numpy as np
 
 from opweave import ops
-from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.operators.legacy import (
     broadcasting_by_attribute,
     ignoring_consumed_inputs,
     onnx_op_since_first,
 )
 from opweave.frontends.onnx.signatures import one_of, onnx_op
-from opweave.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS
+from opweave.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, TINY_FLOATS
 from opweave.ir.graph import Value
+from opweave.ir.primitive import common_dtype
 
 LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
@@ -110,6 +110,7 @@ def erf(x: Value) -> Value:
 
 @onnx_op("IsInf", since=10)
 def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    common_dtype("IsInf", x.tensor, allowed=FLOATS | TINY_FLOATS)
     wide = ops.widen(x)  # Some 8-bit floats have no infinity to compare with.
     if detect_negative and detect_positive:
         return ops.equal(ops.absolute(wide), math.inf)
@@ -119,9 +120,7 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
 
 
 @onnx_op("Mod", since=10)
-def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
-    if fmod not in (0, 1):
-        raise InvalidModelError(f"fmod is {fmod}, but it must be 0 or 1.")
+def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
     return ops.remainder(a, b) if fmod else ops.floor_mod(a, b)
 
 

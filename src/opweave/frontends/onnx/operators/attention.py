@@ -13,7 +13,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import BOOL, FLOAT64, INT64, INTEGERS
 from opweave.ir.graph import Value
-from opweave.ops import attention
+from opweave.ops import attention, checks
 
 
 def _with_heads(x: Value, attribute: str, heads: int) -> Value:
@@ -55,7 +55,7 @@ def attention_(
     past_values: Value | None = None,
     key_counts: Value | None = None,
     *,
-    is_causal: int = 0,
+    is_causal: bool = False,
     kv_num_heads: int = 0,
     q_num_heads: int = 0,
     qk_matmul_output_mode: int = 0,
@@ -81,6 +81,7 @@ def attention_(
         counts = ops.along_axis(
             ops.require_shape(ops.cast(key_counts, INT64), heads.shape[:1], "nonpad_kv_seqlen"), 0, 4
         )
+        checks.require_within(counts, keys.shape[2], "nonpad_kv_seqlen")
         masks.append(ops.iota(keys.graph, keys.shape[2]) < counts)
         offset = counts - heads.shape[2]
     before, after = (
@@ -114,7 +115,7 @@ def rotary_embedding(
     sin: Value,
     positions: Value | None = None,
     *,
-    interleaved: int = 0,
+    interleaved: bool = False,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Value:
@@ -124,6 +125,9 @@ def rotary_embedding(
         dims.equal(turned % 2, 0), "{} features are to be rotated, but that must be an even number.", turned
     )
 
+    if positions is not None and cos.rank:
+        checks.require_within(checks.as_indices(positions, "position_ids"), cos.shape[0] - 1, "a position id")
+
     def for_each_token(cache: Value) -> Value:
         rows = cache if positions is None else ops.take(cache, positions, 0)
         if rows.rank != 3:
@@ -132,5 +136,5 @@ def rotary_embedding(
             )
         return ops.unsqueeze(ops.narrow(rows, -1, 0, turned // 2), [1])
 
-    result = attention.rotate(heads, for_each_token(cos), for_each_token(sin), interleaved=bool(interleaved))
+    result = attention.rotate(heads, for_each_token(cos), for_each_token(sin), interleaved=interleaved)
     return ops.reshape(attention.merge_heads(result), x.shape) if x.rank == 3 else result

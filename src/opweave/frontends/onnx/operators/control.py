@@ -65,6 +65,14 @@ def _stack_of(row: TensorSpec, stack: Value) -> Value:
     return ops.reshape(stack, (0, *(size if isinstance(size, int) else 0 for size in row.shape)))
 
 
+def _check_scanned(side: str, count: int, axes: Ints, directions: Ints) -> None:
+    for name, listed in (("axes", axes), ("directions", directions)):
+        if listed and len(listed) != count:
+            raise InvalidModelError(f"the {side} {name} are {list(listed)}, but there are {count} scanned {side}s.")
+    if not set(directions) <= {0, 1}:
+        raise InvalidModelError(f"the {side} directions are {list(directions)}, but each must be 0 or 1.")
+
+
 @onnx_op("Scan", since=9)
 def scan(
     *inputs: Value,
@@ -79,6 +87,8 @@ def scan(
     if not 0 < num_scan_inputs <= len(inputs):
         raise InvalidModelError(f"num_scan_inputs is {num_scan_inputs}, but it must be from 1 to {len(inputs)}.")
     states = len(inputs) - num_scan_inputs
+    _check_scanned("input", num_scan_inputs, scan_input_axes, scan_input_directions)
+    _check_scanned("output", len(body.outputs) - states, scan_output_axes, scan_output_directions)
 
     def step(graph: Graph, carried: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         results = node.scope.call(body, graph, [*carried, *items])

@@ -20,10 +20,8 @@ def non_max_suppression(
     iou_threshold: Value | None = None,
     score_threshold: Value | None = None,
     *,
-    center_point_box: int = 0,
+    center_point_box: bool = False,
 ) -> Value:
-    if center_point_box not in (0, 1):
-        raise InvalidModelError(f"center_point_box is {center_point_box}, but it must be 0 or 1.")
     if scores.rank != 3:
         raise InvalidModelError(f"the scores are {scores.type}, but they need batch, class and box axes.")
     floats = (each.tensor for each in (boxes, scores, iou_threshold, score_threshold) if each is not None)

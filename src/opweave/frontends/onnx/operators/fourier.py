@@ -17,7 +17,7 @@ def _count(x: Value, name: str) -> Dim:
 
 @onnx_op("DFT", since=17, through=19)
 def dft_by_attribute(
-    x: Value, dft_length: Value | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+    x: Value, dft_length: Value | None = None, *, axis: int = 1, inverse: bool = False, onesided: bool = False
 ) -> Value:
     if x.rank < 2:
         raise InvalidModelError(f"the input is {x.type}, but it needs an axis of samples and one of their parts.")
@@ -33,12 +33,17 @@ def dft_by_attribute(
     else:
         length = _count(dft_length, "dft_length")
         x.graph.require(dims.less(0, length), "dft_length is {}, but it must be at least 1.", length)
-    return fourier.transform(x, at, length, inverse=bool(inverse), half_spectrum=bool(onesided))
+    return fourier.transform(x, at, length, inverse=inverse, half_spectrum=onesided)
 
 
 @onnx_op("DFT", since=20)
 def dft(
-    x: Value, dft_length: Value | None = None, axis: Value | None = None, *, inverse: int = 0, onesided: int = 0
+    x: Value,
+    dft_length: Value | None = None,
+    axis: Value | None = None,
+    *,
+    inverse: bool = False,
+    onesided: bool = False,
 ) -> Value:
     axes = (-2,) if axis is None else ops.static_ints(axis)
     if len(axes) != 1:
@@ -53,7 +58,7 @@ def stft(
     window: Value | None = None,
     frame_length: Value | None = None,
     *,
-    onesided: int = 1,
+    onesided: bool = True,
 ) -> Value:
     # PyTorch exports real signals without the axis of parts, and ONNX Runtime accepts them.
     signal = ops.unsqueeze(signal, [2]) if signal.rank == 2 else signal
@@ -64,4 +69,4 @@ def stft(
     else:
         length = signal.shape[1] if window is None else window.size
     step = _count(frame_step, "frame_step")
-    return fourier.short_time_transform(signal, length, step, window, half_spectrum=bool(onesided))
+    return fourier.short_time_transform(signal, length, step, window, half_spectrum=onesided)

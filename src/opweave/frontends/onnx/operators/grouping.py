@@ -12,10 +12,8 @@ from opweave.ops import checks, grouping
 
 
 @onnx_op("Unique", since=11)
-def unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
-    if sorted not in (0, 1):
-        raise InvalidModelError(f"sorted is {sorted}, but it must be 0 or 1.")
-    found = grouping.unique(ops.reshape(x, (x.size,)) if axis is None else x, axis or 0, ascending=bool(sorted))
+def unique(x: Value, *, axis: int | None = None, sorted: bool = True) -> list[Value]:
+    found = grouping.unique(ops.reshape(x, (x.size,)) if axis is None else x, axis or 0, ascending=sorted)
     return [found.values, found.firsts, found.groups, found.counts]
 
 

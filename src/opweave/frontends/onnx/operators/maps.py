@@ -40,6 +40,8 @@ def cast_map(mapping: Value, *, cast_to: str = "TO_FLOAT", map_form: str = "DENS
     keys = containers.sorted_keys(mapping)
     values = cast(containers.values_at(mapping, keys), to=CAST_TARGETS[one_of("cast_to", cast_to, list(CAST_TARGETS))])
     if one_of("map_form", map_form, ("DENSE", "SPARSE")) == "SPARSE":
+        if max_map < 1:
+            raise InvalidModelError(f"max_map is {max_map}, but it must be at least 1.")
         least = ops.to_dim(ops.reduce_min(keys))
         mapping.graph.require(dims.at_most(0, least), "a key is {}, but none may be negative.", least)
         # Keys from max_map on all land in one more place, which is cut off.

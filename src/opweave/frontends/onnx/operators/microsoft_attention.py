@@ -4,14 +4,9 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_floats, check_rank, required
 from opweave.frontends.onnx.operators.microsoft_heads import attend, check_heads, with_past
-from opweave.frontends.onnx.operators.microsoft_layers import (
-    MICROSOFT,
-    add_bias,
-    check_floats,
-    check_rank,
-    required,
-)
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias
 from opweave.frontends.onnx.operators.microsoft_quantization import matmul_integer_to_float
 from opweave.frontends.onnx.signatures import Ints, NodeContext, onnx_op
 from opweave.ir.dims import Dim, Shape
@@ -79,13 +74,13 @@ def projected_attention(
     past_sequence_length: Value | None = None,
     *,
     num_heads: int,
-    do_rotary: int = 0,
+    do_rotary: bool = False,
     mask_filter_value: float = -10000,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Ints = (),
     rotary_embedding_dim: int = 0,
     scale: float = 0,
-    unidirectional: int = 0,
+    unidirectional: bool = False,
     node: NodeContext,
 ) -> list[Value]:
     check_floats(x, weights, bias, past, attention_bias)
@@ -105,7 +100,7 @@ def projected_attention(
         heads=num_heads,
         widths=qkv_hidden_sizes,
         rotary_width=rotary_embedding_dim if do_rotary else None,
-        is_causal=bool(unidirectional),
+        is_causal=unidirectional,
         penalty=mask_filter_value,
         scale=scale,
         output_count=node.output_count,
@@ -125,11 +120,11 @@ def quantized_attention(
     past: Value | None = None,
     *,
     num_heads: int,
-    do_rotary: int = 0,
+    do_rotary: bool = False,
     mask_filter_value: float = -10000,
     past_present_share_buffer: int = 0,
     scale: float = 0,
-    unidirectional: int = 0,
+    unidirectional: bool = False,
     node: NodeContext,
 ) -> list[Value]:
     check_floats(bias, past)
@@ -144,7 +139,7 @@ def quantized_attention(
         past,
         heads=num_heads,
         rotary_width=0 if do_rotary else None,
-        is_causal=bool(unidirectional),
+        is_causal=unidirectional,
         penalty=mask_filter_value,
         scale=scale,
         output_count=node.output_count,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias, check_floats
+from opweave.frontends.onnx.inputs import check_floats
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Shape

@@ -6,14 +6,9 @@ from dataclasses import replace
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
 from opweave.frontends.onnx.operators.microsoft_heads import check_heads, past_of
-from opweave.frontends.onnx.operators.microsoft_layers import (
-    MICROSOFT,
-    check_floats,
-    check_paired,
-    check_rank,
-    required,
-)
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT
 from opweave.frontends.onnx.operators.microsoft_rotary import rotated
 from opweave.frontends.onnx.operators.normalization import rms_normalization
 from opweave.frontends.onnx.signatures import NodeContext, onnx_op
@@ -95,8 +90,8 @@ def group_query_attention(
     *,
     num_heads: int,
     kv_num_heads: int,
-    causal: int = 1,
-    do_rotary: int = 0,
+    causal: bool = True,
+    do_rotary: bool = False,
     k_norm_epsilon: float = 0,
     k_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
@@ -104,10 +99,10 @@ def group_query_attention(
     q_norm_epsilon: float = 0,
     qk_norm_epsilon: float = 1e-6,
     qk_output: int = 0,
-    rotary_interleaved: int = 0,
+    rotary_interleaved: bool = False,
     scale: float = 0,
     sliding_window_cache: int = 0,
-    smooth_softmax: int = 0,
+    smooth_softmax: bool = False,
     softcap: float = 0,
     v_quant_type: str = "NONE",
     node: NodeContext,
@@ -117,8 +112,6 @@ def group_query_attention(
         raise UnsupportedError("its cache is quantised or sliding, but only a whole cache of floats is supported.")
     if qk_output not in (0, 1, 2) or (node.output_count > 3 and not qk_output):
         raise InvalidModelError(f"qk_output is {qk_output}, but for the output of that name it must be 1 or 2.")
-    if causal not in (0, 1):
-        raise InvalidModelError(f"causal is {causal}, but it must be 0 or 1.")
     if local_window_size < -1 or (local_window_size != -1 and not causal):
         raise InvalidModelError(f"local_window_size is {local_window_size}, but it must be -1 or, if causal, a size.")
     check_floats(queries, keys, values, past_keys, past_values, attention_bias, head_sink)

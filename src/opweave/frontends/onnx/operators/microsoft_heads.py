@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.operators.microsoft_layers import (
-    check_rank,
-)
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Value

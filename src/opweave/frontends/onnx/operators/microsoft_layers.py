@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError, quoted
+from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
 from opweave.frontends.onnx.operators.casts import at_least, float_dtype
 from opweave.frontends.onnx.operators.normalization import EPSILON, rms_normalization
 from opweave.frontends.onnx.operators.products import gemm_of_matrices
 from opweave.frontends.onnx.operators.windows import conv
 from opweave.frontends.onnx.signatures import Floats, Ints, onnx_op
-from opweave.ir.dtypes import FLOAT32, FLOATS, INT32
+from opweave.ir.dtypes import FLOAT32, INT32
 from opweave.ir.graph import Value
-from opweave.ir.primitive import common_dtype
 from opweave.ops import checks, nn
 
 MICROSOFT = "com.microsoft"
@@ -28,8 +28,8 @@ ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "HardSwish": (0, nn.hard_swish),
     "LeakyRelu": (1, nn.leaky_relu),
     "Relu": (0, nn.relu),
-    "ParametricSoftplus": (2, lambda x, alpha, beta: alpha * nn.softplus(beta * x)),
-    "ScaledTanh": (2, lambda x, alpha, beta: alpha * ops.tanh(beta * x)),
+    "ParametricSoftplus": (2, nn.scaled_softplus),
+    "ScaledTanh": (2, nn.scaled_tanh),
     "Selu": (2, nn.elu),
     "Sigmoid": (0, nn.sigmoid),
     "Softplus": (0, nn.softplus),
@@ -37,27 +37,6 @@ ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "Tanh": (0, ops.tanh),
     "ThresholdedRelu": (1, nn.thresholded_relu),
 }
-
-
-def required(x: Value | None, name: str) -> Value:
-    """For an input that follows an optional one, and so has a default in the signature."""
-    if x is None:
-        raise InvalidModelError(f"input {name} is required, but is missing.")
-    return x
-
-
-def check_paired(first: Value | None, second: Value | None, names: str) -> None:
-    if (first is None) != (second is None):
-        raise InvalidModelError(f"only one of {names} is given, but each needs the other.")
-
-
-def check_floats(*operands: Value | None) -> None:
-    common_dtype("this operator", *(each.tensor for each in operands if each), allowed=FLOATS)
-
-
-def check_rank(x: Value, name: str, *allowed: int) -> None:
-    if x.rank not in allowed:
-        raise InvalidModelError(f"{name} is {x.type}, but it must have {' or '.join(map(str, allowed))} axes.")
 
 
 def rows_at(table: Value, indices: Value, name: str) -> Value:

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
 from opweave.frontends.onnx.operators.microsoft_heads import attend, check_heads, with_past
-from opweave.frontends.onnx.operators.microsoft_layers import (
-    MICROSOFT,
-    add_bias,
-    check_floats,
-    check_paired,
-    check_rank,
-    required,
-)
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Value
@@ -51,7 +45,7 @@ def multi_head_attention(
     num_heads: int,
     mask_filter_value: float = -10000,
     scale: float = 0,
-    unidirectional: int = 0,
+    unidirectional: bool = False,
 ) -> list[Value]:
     check_heads(num_heads=num_heads)
     if queries.rank == 5 and not keys and not values:
@@ -96,7 +90,7 @@ def multi_head_attention(
         mask,
         attention_bias,
         keys.shape[2] - new_length,
-        is_causal=bool(unidirectional),
+        is_causal=unidirectional,
         penalty=mask_filter_value,
         scale=scale,
     )

@@ -11,8 +11,9 @@ from collections.abc import Callable
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.block_size import NCHWC
+from opweave.frontends.onnx.inputs import check_floats, check_rank
 from opweave.frontends.onnx.operators import windows
-from opweave.frontends.onnx.operators.microsoft_layers import check_floats, check_rank, fused_conv
+from opweave.frontends.onnx.operators.microsoft_layers import fused_conv
 from opweave.frontends.onnx.operators.resize import resize_
 from opweave.frontends.onnx.operators.windows import channels_first, checked_list
 from opweave.frontends.onnx.signatures import Floats, Ints, NodeContext, one_of, onnx_op
@@ -96,7 +97,7 @@ def max_pool(
     block_size: int,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: bool = False,
     dilations: Ints = (),
     pads: Ints = (),
     storage_order: int = 0,
@@ -123,8 +124,8 @@ def average_pool(
     block_size: int,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
     dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),

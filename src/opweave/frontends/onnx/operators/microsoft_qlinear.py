@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_floats, required
 from opweave.frontends.onnx.operators import quantization, windows
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, check_floats, required
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT
 from opweave.frontends.onnx.signatures import Ints, onnx_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, INT8, UINT8
@@ -143,11 +144,11 @@ def qlinear_reduce_mean(
     y_zero_point: Value | None = None,
     *,
     axes: Ints,
-    keepdims: int,
+    keepdims: bool,
 ) -> Value:
     grid, result = _grid(x, x_scale, x_zero_point, "data"), _grid(x, y_scale, y_zero_point, "reduced")
     axes = ops.normalize_axes(axes or range(x.rank), x.rank)
-    return quantized_arithmetic.mean(x, grid, result, axes, keepdims=bool(keepdims))
+    return quantized_arithmetic.mean(x, grid, result, axes, keepdims=keepdims)
 
 
 @onnx_op("QLinearGlobalAveragePool", since=1, domain=MICROSOFT)
@@ -156,7 +157,7 @@ def qlinear_global_average_pool(
 ) -> Value:
     first = 1 if channels_last else 2
     axes = tuple(range(first, first + len(windows.spatial_shape(x))))
-    return qlinear_reduce_mean(x, x_scale, x_zero_point, y_scale, y_zero_point, axes=axes, keepdims=1)
+    return qlinear_reduce_mean(x, x_scale, x_zero_point, y_scale, y_zero_point, axes=axes, keepdims=True)
 
 
 def _to_standard(x: Value, channels_last: int) -> Value:
@@ -178,9 +179,9 @@ def qlinear_average_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: bool = False,
     channels_last: int = 0,
-    count_include_pad: int = 0,
+    count_include_pad: bool = False,
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
@@ -190,7 +191,7 @@ def qlinear_average_pool(
     # Unlike AveragePool, this counts what a window overhangs in ceil mode as padding.
     pooled = windows.channels_first(
         quantized_arithmetic.average_pool(
-            windows.channels_last(x), grid, result, kernel_shape, moving, counts_padding=bool(count_include_pad)
+            windows.channels_last(x), grid, result, kernel_shape, moving, counts_padding=count_include_pad
         )
     )
     # A window over the whole input is summed in integers.
@@ -208,7 +209,7 @@ def nhwc_max_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: bool = False,
     dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),

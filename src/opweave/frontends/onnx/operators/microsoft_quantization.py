@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
 from opweave.frontends.onnx.operators.microsoft_layers import (
     BERT_EPSILON,
     MICROSOFT,
     add_bias,
-    check_floats,
-    check_paired,
-    check_rank,
     embed_layer_normalization,
-    required,
 )
 from opweave.frontends.onnx.operators.quantization import dynamic_quantize_linear, scaled_product
 from opweave.frontends.onnx.signatures import onnx_op

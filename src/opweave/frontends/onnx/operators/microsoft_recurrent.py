@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from opweave import ops
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, check_floats, check_rank, required
+from opweave.frontends.onnx.inputs import check_floats, check_rank, required
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT
 from opweave.frontends.onnx.operators.microsoft_quantization import dynamic_quantize_matmul
 from opweave.frontends.onnx.operators.recurrent import Layer, activations_of, clipped
 from opweave.frontends.onnx.signatures import Floats, Strings, onnx_op
@@ -73,7 +74,7 @@ def attention_lstm(
     clip: float | None = None,
     direction: str = "forward",
     hidden_size: int | None = None,
-    input_forget: int = 0,
+    input_forget: bool = False,
 ) -> Sequence[Value]:
     functions = activations_of(activations, USUAL_ACTIVATIONS, activation_alpha, activation_beta, direction)
     layer = Layer(x, recurrences, 4, direction, hidden_size, 0)
@@ -149,7 +150,7 @@ def dynamic_quantize_lstm(
     clip: float | None = None,
     direction: str = "forward",
     hidden_size: int,
-    input_forget: int = 0,
+    input_forget: bool = False,
 ) -> Sequence[Value]:
     """Unlike LSTM's, these weights have the gates on their last axis."""
     functions = activations_of(activations, USUAL_ACTIVATIONS, activation_alpha, activation_beta, direction)

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_floats, check_rank
 from opweave.frontends.onnx.operators.microsoft_heads import check_heads
-from opweave.frontends.onnx.operators.microsoft_layers import (
-    MICROSOFT,
-    check_floats,
-    check_rank,
-    rows_at,
-)
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, rows_at
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
 from opweave.ir.graph import Value
@@ -18,10 +14,10 @@ from opweave.ops import attention
 from opweave.ops.checks import as_indices
 
 
-def rotated(heads: Value, positions: Value, cos: Value, sin: Value, interleaved: int) -> Value:
+def rotated(heads: Value, positions: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     sin = ops.require_shape(sin, cos.shape, "sin_cache")
     cos, sin = (ops.unsqueeze(rows_at(cache, positions, "a rotary cache"), [1]) for cache in (cos, sin))
-    return attention.rotate(heads, cos, sin, interleaved=bool(interleaved))
+    return attention.rotate(heads, cos, sin, interleaved=interleaved)
 
 
 @onnx_op("RotaryEmbedding", since=1, domain=MICROSOFT)
@@ -31,7 +27,7 @@ def rotary_embedding(
     cos: Value,
     sin: Value,
     *,
-    interleaved: int = 0,
+    interleaved: bool = False,
     is_packed_batching: int = 0,
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,

@@ -7,7 +7,8 @@ from dataclasses import replace
 import ml_dtypes
 
 from opweave import ops
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias, check_floats, check_rank, rows_at
+from opweave.frontends.onnx.inputs import check_floats, check_rank
+from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias, rows_at
 from opweave.frontends.onnx.operators.windows import (
     channels_first,
     channels_last,
@@ -108,7 +109,7 @@ def max_pool_with_mask(
 ) -> Value:
     """Each row of a window ends before its first hidden element."""
     check_floats(x)
-    moving = pool_sliding(x, kernel_shape, auto_pad, 0, (), pads, strides)
+    moving = pool_sliding(x, kernel_shape, auto_pad, False, (), pads, strides)
     taps, stride, before, after = kernel_shape[-1], moving.strides[-1], moving.before[-1], moving.after[-1]
     lowest, none = float(ml_dtypes.finfo(x.dtype).min), (0,) * (x.rank - 1)
     tap, count = ops.iota(x.graph, taps), (before + x.shape[-1] + after - taps) // stride + 1

@@ -71,7 +71,7 @@ def batch_normalization(
     *,
     epsilon: float = EPSILON,
     momentum: float = MOMENTUM,
-    training_mode: int = 0,
+    training_mode: bool = False,
 ) -> list[Value]:
     if x.rank == 0:
         raise InvalidModelError(f"the input is {x.type}, but it needs a batch axis.")

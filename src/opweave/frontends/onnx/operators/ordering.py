@@ -20,26 +20,26 @@ def top_k_by_attribute(x: Value, *, k: int, axis: int = -1) -> Sequence[Value]:
 
 
 @onnx_op("TopK", since=10)
-def top_k(x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Sequence[Value]:
+def top_k(x: Value, k: Value, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> Sequence[Value]:
     # Without `sorted` any order will do, so the sorted one serves.
     x.graph.require(dims.equal(k.size, 1), "k has shape {}, but it must have one element.", k.shape)
-    return ordering.top_k(x, ops.to_dim(k), axis, largest=bool(largest))
+    return ordering.top_k(x, ops.to_dim(k), axis, largest=largest)
 
 
-def _cumulative(function: str, x: Value, axis: Value, exclusive: int, reverse: int) -> Value:
+def _cumulative(function: str, x: Value, axis: Value, exclusive: bool, reverse: bool) -> Value:
     axes = ops.static_ints(axis)
     if len(axes) != 1:
         raise InvalidModelError(f"axis is {list(axes)}, but it must have one element.")
-    return ordering.cumulative(x, function, axes[0], exclusive=bool(exclusive), reverse=bool(reverse))
+    return ordering.cumulative(x, function, axes[0], exclusive=exclusive, reverse=reverse)
 
 
 @onnx_op("CumSum", since=11)
-def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumulative_sum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     return _cumulative("add", x, axis, exclusive, reverse)
 
 
 @onnx_op("CumProd", since=26)
-def cumulative_product(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumulative_product(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     return _cumulative("multiply", x, axis, exclusive, reverse)
 
 

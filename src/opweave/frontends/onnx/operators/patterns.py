@@ -29,10 +29,10 @@ def eye_like(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
 
 
 @onnx_op("Trilu", since=14)
-def trilu(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+def trilu(x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
     if x.rank < 2:
         raise InvalidModelError(f"the input is {x.type}, but it needs at least two axes.")
-    return patterns.triangle(x, 0 if k is None else ops.to_dim(k), upper=bool(upper))
+    return patterns.triangle(x, 0 if k is None else ops.to_dim(k), upper=upper)
 
 
 @onnx_op("OneHot", since=9, through=10)

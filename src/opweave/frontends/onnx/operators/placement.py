@@ -66,7 +66,7 @@ def center_crop_pad(x: Value, shape: Value, *, axes: Ints | None = None) -> Valu
 
 
 @onnx_op("AffineGrid", since=20)
-def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
+def affine_grid(theta: Value, size: Value, *, align_corners: bool = False) -> Value:
     common_dtype("AffineGrid", theta.tensor, allowed=FLOATS)
     if theta.rank != 3:
         raise InvalidModelError(f"theta is {theta.type}, but it must be [batch, 2, 3] or [batch, 3, 4].")
@@ -76,7 +76,7 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Value:
     batch, _, *space = _sizes(size, rank + 2, "size")
     ops.require_shape(theta, (batch, rank, rank + 1), "theta")
     matrices = ops.reshape(theta, (theta.shape[0], rank, rank + 1))
-    return placement.affine_grid(matrices, tuple(space), align_corners=bool(align_corners))
+    return placement.affine_grid(matrices, tuple(space), align_corners=align_corners)
 
 
 @onnx_op("TensorScatter", since=24)

@@ -26,7 +26,7 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float | None, ...]]] = 
     "Affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
     "LeakyRelu": (lambda x, alpha: nn.leaky_relu(x, ops.full_like(x, alpha, ())), (0.01,)),
     "ThresholdedRelu": (nn.thresholded_relu, (1.0,)),
-    "ScaledTanh": (lambda x, alpha, beta: alpha * ops.tanh(beta * x), (None, None)),
+    "ScaledTanh": (nn.scaled_tanh, (None, None)),
     "HardSigmoid": (nn.hard_sigmoid, (0.2, 0.5)),
     "Elu": (nn.elu, (1.0,)),
     "Softsign": (nn.softsign, ()),
@@ -250,7 +250,7 @@ def lstm(
     clip: float | None = None,
     direction: str = "forward",
     hidden_size: int | None = None,
-    input_forget: int = 0,
+    input_forget: bool = False,
     layout: int = 0,
     output_sequence: int = 0,
 ) -> Sequence[Value]:
@@ -264,7 +264,7 @@ def lstm(
             clipped(candidate, clip),
             output,  # As in ONNX Runtime, the cell's memory is not clipped.
             peepholes=peeps[at] if peeps else None,
-            coupled=bool(input_forget),
+            coupled=input_forget,
         )
         for at, (matrix, [gate, candidate, output]) in enumerate(zip(layer.recurrent_matrices(), functions))
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from opweave import ops
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.signatures import Ints, onnx_op
 from opweave.ir.graph import Value
 
@@ -12,17 +13,21 @@ Reduction = Callable[..., Value]
 
 
 def _axes_as_attribute(reduce: Reduction) -> Reduction:
-    def translation(x: Value, *, axes: Ints = (), keepdims: int = 1) -> Value:
-        return reduce(x, axes or None, keepdims=bool(keepdims))
+    def translation(x: Value, *, axes: Ints = (), keepdims: bool = True) -> Value:
+        return reduce(x, axes or None, keepdims=keepdims)
 
     return translation
 
 
 def _axes_as_input(reduce: Reduction) -> Reduction:
-    def translation(x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    def translation(
+        x: Value, axes: Value | None = None, *, keepdims: bool = True, noop_with_empty_axes: bool = False
+    ) -> Value:
+        if axes is not None:
+            check_rank(axes, "axes", 0, 1)
         chosen = () if axes is None or axes.size == 0 else ops.static_ints(axes)
         # Reducing over no axes still takes the absolute value, the square or the logarithm.
-        return reduce(x, chosen if chosen or noop_with_empty_axes else None, keepdims=bool(keepdims))
+        return reduce(x, chosen if chosen or noop_with_empty_axes else None, keepdims=keepdims)
 
     return translation
 
@@ -46,10 +51,10 @@ for name, changed, builder in REDUCTIONS:
 
 
 @onnx_op("ArgMax", since=1)
-def arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    return ops.arg_max(x, axis, keepdims=bool(keepdims), last=bool(select_last_index))
+def arg_max(x: Value, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Value:
+    return ops.arg_max(x, axis, keepdims=keepdims, last=select_last_index)
 
 
 @onnx_op("ArgMin", since=1)
-def arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-    return ops.arg_min(x, axis, keepdims=bool(keepdims), last=bool(select_last_index))
+def arg_min(x: Value, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False) -> Value:
+    return ops.arg_min(x, axis, keepdims=keepdims, last=select_last_index)

@@ -67,10 +67,6 @@ def deform_conv(
     return channels_first(ops.cast(with_bias(result, bias and ops.widen(bias)), x.dtype))
 
 
-def _round_half_away(x: Value) -> Value:
-    return ops.where(ops.equal(x - ops.floor(x), 0.5), x + 0.5 * ops.sign(x), ops.round_half_even(x))
-
-
 @onnx_op("MaxRoiPool", since=1)
 def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1) -> Value:
     common_dtype("MaxRoiPool", x.tensor, rois.tensor, allowed=FLOATS)
@@ -81,6 +77,6 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
     rois = ops.widen(ops.require_shape(rois, (rois.shape[0], 5), "rois"))
     images = ops.cast(ops.take(rois, x.graph.constant(0, INT64), 1), INT64)
     # A region lists x before y. The specification leaves the rounding open, so it is ONNX Runtime's.
-    corners = _round_half_away(ops.take(rois, x.graph.constant([2, 1, 4, 3], INT64), 1) * spatial_scale)
+    corners = ops.round_half_away(ops.take(rois, x.graph.constant([2, 1, 4, 3], INT64), 1) * spatial_scale)
     bins = pooled_shape[0], pooled_shape[1]
     return channels_first(regions.max_pool_regions(channels_last(x), corners, images, bins))

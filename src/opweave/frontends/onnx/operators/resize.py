@@ -132,11 +132,11 @@ def resize_(
     scales: Value | None = None,
     sizes: Value | None = None,
     *,
-    antialias: int = 0,
+    antialias: bool = False,
     axes: Ints = (),
     coordinate_transformation_mode: str = "half_pixel",
     cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
+    exclude_outside: bool = False,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
@@ -177,9 +177,7 @@ def resize_(
             x = resize.take_nearest(x, axis, coordinates[axis], rounding)
     else:
         kernel = resize.LINEAR if mode == "linear" else resize.cubic(cubic_coeff_a)
-        x = _interpolate(
-            x, stretches, coordinates, kernel, antialias=bool(antialias), exclude_outside=bool(exclude_outside)
-        )
+        x = _interpolate(x, stretches, coordinates, kernel, antialias=antialias, exclude_outside=exclude_outside)
     if transformation == CROP:
         fill = ops.cast(x.graph.constant(extrapolation_value, FLOAT32), x.dtype)
         for axis, each in stretches.items():
@@ -226,7 +224,7 @@ MAX_GRID_TAPS = 256
 
 @onnx_op("GridSample", since=16)
 def grid_sample(
-    x: Value, grid: Value, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+    x: Value, grid: Value, *, align_corners: bool = False, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Value:
     kernel = GRID_FILTERS[one_of("mode", mode, tuple(GRID_FILTERS))]
     one_of("padding_mode", padding_mode, ("zeros", "border", "reflection"))
@@ -241,7 +239,5 @@ def grid_sample(
     # A point lists its coordinates from the last axis to the first.
     parts = ops.split(ops.widen(ops.reshape(grid, shape)), -1, [1] * rank)
     points = [ops.squeeze(part, [-1]) for part in reversed(parts)]
-    result = resize.grid_sample(
-        _as_floats(image) if kernel else image, points, kernel, padding_mode, bool(align_corners)
-    )
+    result = resize.grid_sample(_as_floats(image) if kernel else image, points, kernel, padding_mode, align_corners)
     return channels_first(_from_floats(result, x.dtype, truncate=True) if kernel else result)

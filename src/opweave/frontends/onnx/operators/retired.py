@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.operators.microsoft_layers import check_floats, check_rank
+from opweave.frontends.onnx.inputs import check_floats, check_rank
 from opweave.frontends.onnx.operators.shapes import identity, slice_
 from opweave.frontends.onnx.operators.windows import checked_list
 from opweave.frontends.onnx.signatures import Floats, Ints, onnx_op
@@ -30,13 +30,13 @@ def scale_(x: Value, *, scale: float = 1) -> Value:
 @onnx_op("ScaledTanh", since=1, through=9)
 def scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
     check_floats(x)
-    return ops.cast(alpha * ops.tanh(beta * ops.widen(x)), x.dtype)
+    return nn.scaled_tanh(x, alpha, beta)
 
 
 @onnx_op("ParametricSoftplus", since=1, through=9)
 def parametric_softplus(x: Value, *, alpha: float, beta: float) -> Value:
     check_floats(x)
-    return ops.cast(alpha * nn.softplus(beta * ops.widen(x)), x.dtype)
+    return nn.scaled_softplus(x, alpha, beta)
 
 
 @onnx_op("ImageScaler", since=1, through=9)
@@ -68,7 +68,9 @@ def dynamic_slice(x: Value, starts: Value, ends: Value, axes: Value | None = Non
 
 
 @onnx_op("MeanVarianceNormalization", since=1, through=8)
-def mean_variance_normalization_by_flags(x: Value, *, across_channels: int = 0, normalize_variance: int = 1) -> Value:
+def mean_variance_normalization_by_flags(
+    x: Value, *, across_channels: bool = False, normalize_variance: bool = True
+) -> Value:
     check_floats(x)
     mean, variance = nn.moments(x, axes=(0, 1, 2, 3) if across_channels else (0, 2, 3))
     centred = ops.widen(x) - mean

@@ -48,7 +48,7 @@ def sequence_erase(sequence: Value, position: Value | None = None) -> Value:
 
 
 @onnx_op("SplitToSequence", since=11)
-def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Value:
+def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: bool = True) -> Value:
     if split is None:
         return containers.split_evenly(x, axis, 1 if keepdims else None)
     if split.rank == 0:
@@ -61,8 +61,8 @@ def split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, ke
 
 
 @onnx_op("ConcatFromSequence", since=11)
-def concat_from_sequence(sequence: Value, *, axis: int, new_axis: int = 0) -> Value:
-    return containers.join(unwrap(sequence), axis, on_new_axis=bool(new_axis))
+def concat_from_sequence(sequence: Value, *, axis: int, new_axis: bool = False) -> Value:
+    return containers.join(unwrap(sequence), axis, on_new_axis=new_axis)
 
 
 @onnx_op("SequenceMap", since=17)

@@ -9,6 +9,7 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.signatures import Floats, Ints, NodeContext, Strings, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -43,6 +44,7 @@ def constant(
 
 @onnx_op("ConstantOfShape", since=9)
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
+    check_rank(shape, "the shape", 0, 1)
     fill = shape.graph.constant(np.float32(0) if value is None else value)
     return ops.broadcast_to(ops.reshape(fill, ()), ops.to_dims(shape))
 
@@ -68,7 +70,8 @@ def reshape_by_attribute(x: Value, *, shape: Ints = (), consumed_inputs: Ints = 
 
 
 @onnx_op("Reshape", since=5)
-def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
+    check_rank(shape, "the shape", 0, 1)
     if shape.symbolic is None and shape.constant is None:
         return ops.reshape_by_tensor(x, shape if allowzero else _keeping_sizes(x, shape))
     sizes = list(ops.to_dims(shape))
@@ -108,6 +111,7 @@ def unsqueeze_by_attribute(x: Value, *, axes: Ints) -> Value:
 
 @onnx_op("Unsqueeze", since=13)
 def unsqueeze(x: Value, axes: Value) -> Value:
+    check_rank(axes, "axes", 0, 1)
     return ops.unsqueeze(x, ops.static_ints(axes))
 
 
@@ -118,6 +122,7 @@ def transpose(x: Value, *, perm: Ints | None = None) -> Value:
 
 @onnx_op("Expand", since=8)
 def expand(x: Value, shape: Value) -> Value:
+    check_rank(shape, "the shape", 0, 1)
     return ops.broadcast_with(x, ops.to_dims(shape))
 
 
@@ -256,6 +261,7 @@ def pad(
     x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
 ) -> Value:
     chosen = range(x.rank) if axes is None else ops.normalize_axes(ops.static_ints(axes), x.rank)
+    check_rank(pads, "pads", 1)
     widths = ops.to_dims(pads)
     if len(widths) != 2 * len(chosen):
         raise InvalidModelError(f"pads has {len(widths)} entries, but {len(chosen)} axes need {2 * len(chosen)}.")

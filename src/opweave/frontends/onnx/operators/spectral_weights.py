@@ -18,33 +18,31 @@ def _as_output(x: Value, output_datatype: int) -> Value:
     return ops.cast(x, dtype)
 
 
-def _window(size: Value, coefficients: tuple[float, ...], periodic: int, output_datatype: int) -> Value:
-    if periodic not in (0, 1):
-        raise InvalidModelError(f"periodic is {periodic}, but it must be 0 or 1.")
+def _window(size: Value, coefficients: tuple[float, ...], periodic: bool, output_datatype: int) -> Value:
     length = ops.to_dim(checks.single(size, "size"))
-    window = spectral_weights.cosine_window(size.graph, length, coefficients, periodic=bool(periodic))
+    window = spectral_weights.cosine_window(size.graph, length, coefficients, periodic=periodic)
     return _as_output(window, output_datatype)
 
 
 @onnx_op("HannWindow", since=17)
-def hann_window(size: Value, *, output_datatype: int = 1, periodic: int = 1) -> Value:
+def hann_window(size: Value, *, output_datatype: int = 1, periodic: bool = True) -> Value:
     return _window(size, (0.5, -0.5), periodic, output_datatype)
 
 
 @onnx_op("HammingWindow", since=17, through=28)
-def fixed_hamming_window(size: Value, *, output_datatype: int = 1, periodic: int = 1) -> Value:
+def fixed_hamming_window(size: Value, *, output_datatype: int = 1, periodic: bool = True) -> Value:
     return _window(size, (25 / 46, -21 / 46), periodic, output_datatype)
 
 
 @onnx_op("HammingWindow", since=29)
 def hamming_window(
-    size: Value, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1
+    size: Value, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: bool = True
 ) -> Value:
     return _window(size, (alpha, -beta), periodic, output_datatype)
 
 
 @onnx_op("BlackmanWindow", since=17)
-def blackman_window(size: Value, *, output_datatype: int = 1, periodic: int = 1) -> Value:
+def blackman_window(size: Value, *, output_datatype: int = 1, periodic: bool = True) -> Value:
     return _window(size, (0.42, -0.5, 0.08), periodic, output_datatype)
 
 

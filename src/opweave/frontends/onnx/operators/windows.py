@@ -171,6 +171,8 @@ def conv_transpose(
     window, space, rank = window_of(x, weights, kernel_shape, group), spatial_shape(x), x.rank - 2
     moving = explicit_sliding(rank, auto_pad, pads, strides, dilations)
     extra = checked_list("output_padding", output_padding, rank, 0)
+    if any(added >= max(steps) for added, *steps in zip(extra, moving.strides, moving.dilations)):
+        raise InvalidModelError(f"output_padding is {list(extra)}, but each must be less than its stride or dilation.")
     if output_shape or auto_pad.startswith("SAME"):
         # Some exporters list the batch and the channels too.
         given = checked_list("output_shape", output_shape[2:] if len(output_shape) == x.rank else output_shape, rank, 0)
@@ -193,7 +195,7 @@ def conv_transpose(
 
 
 def pool_sliding(
-    x: Value, window: Ints, auto_pad: str, ceil_mode: int, dilations: Ints, pads: Ints, strides: Ints
+    x: Value, window: Ints, auto_pad: str, ceil_mode: bool, dilations: Ints, pads: Ints, strides: Ints
 ) -> Sliding:
     space = spatial_shape(x)
     if not window:
@@ -224,7 +226,7 @@ def max_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: bool = False,
     dilations: Ints = (),
     pads: Ints = (),
     storage_order: int = 0,
@@ -249,8 +251,8 @@ def average_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
     dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
@@ -274,7 +276,7 @@ def lp_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: bool = False,
     dilations: Ints = (),
     p: float = 2,
     pads: Ints = (),
