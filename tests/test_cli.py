@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -6,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from networks import encoder_feeds, encoder_layer
-from oracle import assert_close, run_onnxruntime
+from oracle import Case, assert_close, ints, normal, run_onnxruntime
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "digits"
 
@@ -43,11 +44,79 @@ def test_bench_makes_up_inputs(command):
         ("run model.onnx model.onnx", "model.onnx is not a whole .npy or .npz file"),
         ("run model.onnx feeds.npz ids.npy", "ids.npy is one file too many"),
         ("bench model.onnx", 'input "ids" has the open shape [batch, length]'),
+        ("ops Conb", 'no operator "Conb" is in the coverage record. Try Conv'),
+        ("ops --provider gpu", "Try cpu or reference"),
     ],
 )
 def test_an_error_is_one_message_and_exit_code_1(command, line, message):
     finished = command(line)
     assert finished.returncode == 1 and message in finished.stderr and "Traceback" not in finished.stderr
+
+
+def test_ops_lists_every_operator(command):
+    finished = command("ops --provider cpu --format ONNX")
+    assert finished.returncode == 0 and re.search(r"\nonnx +ai.onnx +Relu +1\+ +cpu +pass\n", finished.stdout)
+
+
+def test_ops_describes_one_operator(command):
+    printed = command("ops det --provider cpu").stdout
+    assert printed.startswith("Det (onnx, ai.onnx, versions 11+) on cpu\n  fallback: T: float16, float32, float64")
+
+
+def test_ops_prints_json_for_a_dtype(command):
+    [relu] = json.loads(command("ops ai.onnx.Relu --dtype bf16 --provider cpu --json").stdout)
+    assert relu["passing"] == [{"role": "T", "dtypes": ["bfloat16"], "versions": "13+"}]
+    assert relu["limitations"] == []
+
+
+def test_ops_exits_with_1_if_nothing_matches(command):
+    finished = command("ops Relu --dtype string --json")
+    assert (finished.returncode, json.loads(finished.stdout)) == (1, [])
+
+
+@pytest.fixture
+def check(command, tmp_path):
+    """Checks a model of one node."""
+
+    def checked(op, inputs, options=""):
+        (tmp_path / "node.onnx").write_bytes(Case("checked", op, inputs).build(is_open=False)[0])
+        return command(f"check node.onnx {options}")
+
+    return checked
+
+
+def test_check_passes_a_native_model(command):
+    finished = command("check model.onnx --strict --shape ids=1,8")
+    assert finished.returncode == 0
+    assert re.fullmatch(r"model.onnx will run: (\d+) of \1 nodes are compiled for cpu.\n", finished.stdout)
+
+
+def test_check_names_a_fallback_and_refuses_it_when_strict(check):
+    finished = check("Det", [normal(2, 2)])
+    assert finished.returncode == 0 and re.search(r"These fall back:\n.* Det +reference", finished.stdout)
+    finished = check("Det", [normal(2, 2)], "--strict")
+    assert finished.returncode == 1 and finished.stdout.startswith("node.onnx will not run.\nUnsupportedError")
+
+
+def test_check_names_a_deferred_node(check):
+    finished = check("Unsqueeze", [normal(2), ints(0)], "--json")
+    report = json.loads(finished.stdout)
+    assert (finished.returncode, report["runs"], report["fallbacks"]) == (0, True, [])
+    assert [node["op"] for node in report["deferred"]] == ["Unsqueeze"]
+
+
+def test_check_names_an_unsupported_operator(check):
+    finished = check("Unheard", [normal(2)], "--json")
+    report = json.loads(finished.stdout)
+    assert (finished.returncode, report["runs"]) == (1, False)
+    assert report["error"].startswith("UnsupportedError") and "Unheard" in report["error"]
+
+
+def test_check_reports_a_damaged_file(command, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(encoder_layer()[:999])
+    finished = command("check cut.onnx")
+    assert finished.returncode == 1 and finished.stdout.startswith("cut.onnx will not run.\nInvalidModelError")
+    assert not finished.stderr
 
 
 def test_the_readme_example_reads_its_digit():

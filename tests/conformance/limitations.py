@@ -17,7 +17,7 @@ KNOWN = [
     ),
     Known(
         "/test_attention_4d_causal_fp16_expanded",
-        "Two results differ by two float16 steps, because the test's sums are rounded at other points.",
+        "2 of 192 results are two float16 steps from those that ONNX computed without expanding the function.",
     ),
     Known("/GroupQueryAttention/1/(T_CACHE/(u?int8|float8)|T_KV_SCALE)", "A quantised cache is refused."),
     Known("/Gradient/", "opweave does not differentiate graphs, so it refuses this operator."),
@@ -41,6 +41,7 @@ ORACLE_FAULTS = [
     OracleFault(r"/LRN/\d+/T/float64/", "It divides alpha by the size in float32.", REFERENCE),
     OracleFault("/HammingWindow/29/T2/float64/", "It computes in float32.", REFERENCE),
     OracleFault(r"/Attention/\d+/U/uint", "It pads a short unsigned mask with zeros, which hide nothing.", REFERENCE),
+    OracleFault("/Resize/19/T1/float64/drawn", "Its cubic weights are float32.", REFERENCE),
     OracleFault("/Selu/1/", "It has the defaults of opset 6.", REFERENCE),
     OracleFault("/AveragePool/1/", "It counts the padding at opset 1.", REFERENCE),
     OracleFault(r"/Cast(Like)?/\d+/T2/string/", "It spells NaN and INF in lower case.", REFERENCE),

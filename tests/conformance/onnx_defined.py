@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from conformance.onnx_values import dtype_of, each_tensor, fitted
-from opweave.ir.dtypes import COMPLEX, FLOATS, INEXACT, INTEGERS, STRING, TINY_FLOATS
+from opweave.ir.dtypes import COMPLEX, FLOATS, HALF_FLOATS, INEXACT, INTEGERS, STRING, TINY_FLOATS
 
 
 def defined(case, dtype):
@@ -73,6 +73,13 @@ def _without_ties(case, dtype):
     return _with(case, mode=None) if dtype == np.float64 else case
 
 
+def _with_float32_scales(case, dtype):
+    """Unless they are under test: the precision in which half scales are multiplied is left open."""
+    for at in () if dtype in HALF_FLOATS else (1, 4, 6):
+        case = _changing(case, at, lambda scale: scale.astype(np.float32))
+    return case
+
+
 RULES = {
     "Cast": _within_the_target,
     "CastLike": _within_the_target,
@@ -81,6 +88,7 @@ RULES = {
     "FusedGemm": _in_whole_steps,
     "GridSample": _nearest_unless_inexact,
     "OneHot": _counting_from_the_start,
+    "QLinearMatMul": _with_float32_scales,
     "QuantizeLinear": _quantisable,
     "Resize": _nearest_unless_inexact,
     "ScatterElements": _combinable,

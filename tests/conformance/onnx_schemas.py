@@ -21,6 +21,7 @@ BEYOND_THE_SCHEMA = [
     ("Squeeze Transpose Unsqueeze", 1, "bfloat16"),
     ("Flatten Reshape", 1, f"bfloat16 bool string {WHOLE}"),
     ("Sum", 6, "int32 int64 uint32 uint64"),
+    ("ReduceLogSum ReduceLogSumExp", 28, "int32"),
 ]
 
 

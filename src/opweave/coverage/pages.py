@@ -22,7 +22,7 @@ record, and [coverage.md](../coverage.md) gives the method.
 | fallback | right, but a part ran on another provider, so `strict=True` refuses it |
 | declined | refused with `UnsupportedError` |
 | wrong | differs from the oracle, or fails; the reason says which of the two is at fault |
-| not run | no oracle gives an answer |"""
+| not run | no oracle gives an answer, or the case cannot be stated |"""
 
 
 def render_pages(record: Record) -> dict[str, str]:
@@ -52,13 +52,18 @@ def _index(record: Record) -> str:
     for key, findings in record.operators.items():
         for finding in findings:
             for provider in finding.providers:
-                totals[key.format, provider, finding.oracle or "none"][finding.result] += finding.cases
-    rows = [
-        (f"[{TITLES[name]} on {provider}]({_file(name, provider)})", oracle, *(counts[result] for result in RESULTS))
-        for (name, provider, oracle), counts in sorted(totals.items())
-    ]
+                for oracle in ("", finding.oracle or "none"):
+                    totals[key.format, provider, oracle][finding.result] += finding.cases
+    whole, by_oracle = [], []
+    for (name, provider, oracle), counts in sorted(totals.items()):
+        title, numbers = f"{TITLES[name]} on {provider}", [counts[result] for result in RESULTS]
+        if oracle:
+            by_oracle.append((title, oracle, *numbers))
+        else:
+            whole.append((f"[{title}]({_file(name, provider)})", *numbers))
     measured = "; ".join(f"{name} {value}" for name, value in sorted(record.environment.items()))
-    parts = [NOTICE, "# Operator coverage", LEGEND, _table(("page", "oracle", *RESULTS), rows)]
+    parts = [NOTICE, "# Operator coverage", _table(("page", *RESULTS), whole), LEGEND]
+    parts += ["## By oracle", _table(("cases", "oracle", *RESULTS), by_oracle)]
     return "\n\n".join([*parts, f"Measured with: {measured}.\n"])
 
 
