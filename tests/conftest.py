@@ -1,3 +1,4 @@
+import zlib
 from dataclasses import replace
 
 import pytest
@@ -54,3 +55,13 @@ def compilations(monkeypatch):
     texts, compile_object = [], jit.compile_object
     monkeypatch.setattr(jit, "compile_object", lambda text, target: texts.append(text) or compile_object(text, target))
     return texts
+
+
+def pytest_collection_modifyitems(config, items):
+    """A run of the whole suite compiles a fixed third of the operator tables' rows. The sweep runs them all."""
+    if config.args_source != pytest.Config.ArgsSource.TESTPATHS:
+        return
+    left_out = {item for item in items if "::test_matches_" in item.nodeid and "[cpu-" in item.name}
+    left_out = {item for item in left_out if zlib.crc32(item.nodeid.encode()) % 3}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]

@@ -52,12 +52,11 @@ def test_the_pages_are_what_the_record_renders():
 def test_every_registered_version_range_has_a_case():
     uncovered = []
     for (source_format, domain, name), translations in TRANSLATIONS.items():
-        key = OperatorKey(source_format, domain or ("ai.onnx" if source_format == "onnx" else ""), name)
+        key = OperatorKey("circle" if domain == "circle" else source_format, domain or "ai.onnx", name)
         findings = [each for each in RECORD.operators.get(key, ()) if each.result in SUCCESSES]
         versions = {version for each in findings for version in each.versions}
-        if source_format in SUITES:
-            uncovered += [f"{name} {each}" for each in translations if not any(map(each.covers, versions))]
-    assert not uncovered, "Add a row to tests/operators, then run tests/sweep.py --only NAME."
+        uncovered += [f"{name} {each}" for each in translations if not any(map(each.covers, versions))]
+    assert not uncovered, "Add a row to its family's table, then run tests/sweep.py --only NAME."
 
 
 def test_every_recorded_failure_has_a_known_reason():

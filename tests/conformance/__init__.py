@@ -3,7 +3,8 @@
 import importlib
 from pathlib import Path
 
-SUITES = {"onnx": "conformance.onnx_cases"}  # Each module has `trials()` and `ENVIRONMENT`.
+# Each module has `trials()` and `ENVIRONMENT`. TFLite's covers Circle too.
+SUITES = {"onnx": "conformance.onnx_cases", "tflite": "conformance.litert_cases"}
 PROVIDERS = ("cpu", "reference")
 PAGES = Path(__file__).parents[2] / "docs" / "operators"
 

@@ -12,10 +12,6 @@ KNOWN = [
         "With ceil_mode, ONNX's test counts a window's overhang as padding. opweave and ONNX Runtime do not.",
     ),
     Known(
-        "/test_geglu_tanh_expanded",
-        "The test adds 1 to a tanh near -1, and then wants more digits than the float32 tanh of cpu keeps.",
-    ),
-    Known(
         "/test_attention_4d_causal_fp16_expanded",
         "2 of 192 results are two float16 steps from those that ONNX computed without expanding the function.",
     ),

@@ -20,6 +20,7 @@ BEYOND_THE_SCHEMA = [
     ("RandomNormalLike RandomUniformLike ReverseSequence Scan Scatter Shape Shrink Sign Slice Split", 1, "bfloat16"),
     ("Squeeze Transpose Unsqueeze", 1, "bfloat16"),
     ("Flatten Reshape", 1, f"bfloat16 bool string {WHOLE}"),
+    ("Cast", 6, "string"),
     ("Sum", 6, "int32 int64 uint32 uint64"),
     ("ReduceLogSum ReduceLogSumExp", 28, "int32"),
 ]
@@ -72,7 +73,7 @@ def _schema(source, is_standard):
     }
     if not allowed:  # Its types are all fixed, so that of the first input stands for them.
         allowed, inputs = {"": [_dtype(inputs[0])]}, ("", *inputs[1:])
-    widest = max(allowed, key=lambda role: len(allowed[role]))
+    widest = max(reversed(allowed) if source.name == "Cast" else allowed, key=lambda role: len(allowed[role]))
     beyond = {widest: [each for each in _beyond(source.name, source.since_version) if each not in allowed[widest]]}
     allowed[widest] += beyond[widest]
     names = frozenset(source.attributes)

@@ -24,6 +24,20 @@ record, and [coverage.md](../coverage.md) gives the method.
 | wrong | differs from the oracle, or fails; the reason says which of the two is at fault |
 | not run | no oracle gives an answer, or the case cannot be stated |"""
 
+_WITH_SEVERAL_OUTPUTS = ["CUSTOM", "IF", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "SPLIT", "SPLIT_V"]
+_WITH_SEVERAL_OUTPUTS += ["TOPK_V2", "UNIQUE", "UNPACK", "WHILE"]
+CIRCLE_VIRTUAL_NODES = [
+    ("CIRCLECONST", "A tensor with a buffer. It becomes a constant."),
+    ("CIRCLEINPUT", "An entry of a subgraph's inputs. Those of the first subgraph are `model.inputs`."),
+    ("CIRCLEOUTPUT", "An entry of a subgraph's outputs. Those of the first subgraph are `model.outputs`."),
+    ("CIRCLEOUTPUTDUMMY", "Nothing: the compiler uses it only while it builds a graph, and no file holds it."),
+    ("CIRCLEOUTPUTEXCLUDE", "The tensor index -1, for an optional input that is left out."),
+    *(
+        (f"CIRCLE{name.replace('_', '')}OUT", f"One output tensor of {name}, which `run` can be asked for by name.")
+        for name in _WITH_SEVERAL_OUTPUTS
+    ),
+]
+
 
 def render_pages(record: Record) -> dict[str, str]:
     """By file name."""
@@ -72,6 +86,8 @@ def _page(source_format: str, provider: str, group: Sequence[Support]) -> str:
     for domain, members in itertools.groupby(group, lambda support: support.domain):
         header = ("operator", "versions", "dtypes that pass", "cases", "limitations")
         parts += [f"## {domain}", _table(header, map(_row, members))]
+    if source_format == "circle":
+        parts += ["## Virtual nodes", _table(("node of Circle's compiler", "what stands for it"), CIRCLE_VIRTUAL_NODES)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -80,5 +96,7 @@ def _row(support: Support) -> Sequence[object]:
         f"**{each.result}** ({each.cases}): {'; '.join(support.describe(each.spans))}. {_text(each.reason)}"
         for each in support.limitations
     ]
+    # A plain oracle is a name. One that has a caveat says it after a semicolon.
+    limitations += [f"Checked against {_text(oracle)}." for oracle in support.oracles if ";" in oracle]
     passing = "<br>".join(support.describe(support.passing))
     return support.name, support.versions, passing, sum(support.cases.values()), "<br>".join(limitations)

@@ -174,7 +174,7 @@ def _plus_base(scores: Value, base: Array) -> Value:
     return scores + scores.graph.constant(base, scores.dtype) if base.size else scores
 
 
-@onnx_op("TreeEnsembleRegressor", since=1, through=4, domain=ML)
+@onnx_op("TreeEnsembleRegressor", since=1, domain=ML)
 def tree_ensemble_regressor(
     x: Value,
     *,
@@ -231,7 +231,7 @@ def _two_with_base(scores: Value, voted: Value, base: Array) -> Value:
     return ops.where(voted, ops.concat([first, second], 1), 0)
 
 
-@onnx_op("TreeEnsembleClassifier", since=1, through=4, domain=ML)
+@onnx_op("TreeEnsembleClassifier", since=1, domain=ML)
 def tree_ensemble_classifier(
     x: Value,
     *,

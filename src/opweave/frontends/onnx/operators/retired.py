@@ -15,31 +15,31 @@ onnx_op("MemcpyFromHost", since=1)(identity)
 onnx_op("MemcpyToHost", since=1)(identity)
 
 
-@onnx_op("Affine", since=1, through=9)
+@onnx_op("Affine", since=1)
 def affine(x: Value, *, alpha: float = 1, beta: float = 0) -> Value:
     check_floats(x)
     return ops.cast(ops.widen(x) * alpha + beta, x.dtype)
 
 
-@onnx_op("Scale", since=1, through=9)
+@onnx_op("Scale", since=1)
 def scale_(x: Value, *, scale: float = 1) -> Value:
     check_floats(x)
     return ops.cast(ops.widen(x) * scale, x.dtype)
 
 
-@onnx_op("ScaledTanh", since=1, through=9)
+@onnx_op("ScaledTanh", since=1)
 def scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
     check_floats(x)
     return nn.scaled_tanh(x, alpha, beta)
 
 
-@onnx_op("ParametricSoftplus", since=1, through=9)
+@onnx_op("ParametricSoftplus", since=1)
 def parametric_softplus(x: Value, *, alpha: float, beta: float) -> Value:
     check_floats(x)
     return nn.scaled_softplus(x, alpha, beta)
 
 
-@onnx_op("ImageScaler", since=1, through=9)
+@onnx_op("ImageScaler", since=1)
 def image_scaler(x: Value, *, bias: Floats = (), scale: float = 1) -> Value:
     check_floats(x)
     check_rank(x, "the input", 4)
@@ -50,7 +50,7 @@ def image_scaler(x: Value, *, bias: Floats = (), scale: float = 1) -> Value:
     return ops.cast(scaled, x.dtype)
 
 
-@onnx_op("Crop", since=1, through=9)
+@onnx_op("Crop", since=1)
 def crop(x: Value, *, border: Ints, scale: Ints = ()) -> Value:
     """`scale` is the size of the result. If it is given, the right and bottom borders are not used."""
     check_rank(x, "the input", 4)
@@ -62,7 +62,7 @@ def crop(x: Value, *, border: Ints, scale: Ints = ()) -> Value:
     return ops.narrow(ops.narrow(x, 2, top, height), 3, left, width)
 
 
-@onnx_op("DynamicSlice", since=1, through=9)
+@onnx_op("DynamicSlice", since=1)
 def dynamic_slice(x: Value, starts: Value, ends: Value, axes: Value | None = None) -> Value:
     return slice_(x, starts, ends, axes)
 
