@@ -105,13 +105,17 @@ def int16_lstm(op, shape):
     return replace(wide, steps=32, why="LiteRT lacks this form, and a step of the cell state is 16 of the output's")
 
 
-def byte_gate_lstm():
-    original = integer_lstm("int8_gates", LSTM, ROWS.shape, coupled=True, normalised=True, projected=3, cell_clip=1.0)
+def byte_gate_lstm(seed=0, **options):
+    parts = {"coupled": True, "normalised": True, "projected": 3, "seed": seed}
+    original = integer_lstm("int8_gates", LSTM, ROWS.shape, **parts, **options)
     inputs = list(original.inputs)
     inputs[17], inputs[19] = bias(3, 0, 2**-15 * inputs[16].scale), state(CELLS, np.int16, 2**-15)
-    intermediates = [out(np.int16, 0.001), out(np.int8, 0.03), out(np.int8, 0.03)] * 4
-    why = "it is computed in floats, where LiteRT rounds each product to int8"
-    return replace(original, inputs=inputs, intermediates=intermediates, steps=4, why=why)
+    intermediates = [
+        each
+        for at in range(4)
+        for each in (out(np.int16, 0.001), out(np.int8, 0.02 + at / 300, at - 9), out(np.int8, 0.011, 4 * at))
+    ]
+    return replace(original, inputs=inputs, intermediates=intermediates)
 
 
 def two_way_lstm(x, dtype, other=None, *, is_auxiliary=False, **parts):
@@ -164,7 +168,7 @@ CASES = [
     case("dynamic_range", LSTM, lstm(ROWS, np.int8, coupled=True, peepholes=np.int8)),
     case("basic", LSTM, BASIC, [FLOAT] * 4, kernel_type=1),
     basic_uint8(),
-    byte_gate_lstm(),
+    byte_gate_lstm(**CLIPS),
     integer_lstm("int8", LSTM, ROWS.shape, normalised=True, projected=3, peepholes=np.int16, **CLIPS),
     int16_lstm(SEQUENCE_LSTM, BY_BATCH.shape),
     case("plain", SEQUENCE_LSTM, lstm(BY_BATCH)),
@@ -212,6 +216,7 @@ ERRORS = [
     (changed(PLAIN, 7, weights(F32, CELLS, 3)), InvalidModelError, "the shape of the cell gate's recurrent weights"),
     (changed(PLAIN, 19, state(3)), InvalidModelError, "must hold 4 numbers for each of the input's 2 rows"),
     (changed(INT8, 19, state(CELLS, np.int16, 0.001)), InvalidModelError, "must be int16 with a power of two"),
+    (changed(byte_gate_lstm(), 19, state(CELLS, np.int16, 2**-11)), InvalidModelError, "with 12 intermediate tensors"),
     (replace(INT8, intermediates=[], runs=1), InvalidModelError, "intermediate tensor 4 needs a scale"),
     (replace(case("rank", SVDF, svdf(F32), rank=4), runs=1), InvalidModelError, "rank is 4, but it must be positive"),
 ]

@@ -11,13 +11,9 @@ from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import FLOAT32, INT32, INT64
 from opweave.ir.graph import Value
 from opweave.ops import fixed_point, resize
+from opweave.ops.quantization import uncontracted
 
 FRACTION_BITS = 10
-
-
-def _rounded(product: Value) -> Value:
-    """A product that cannot become part of a fused multiply-add."""
-    return ops.maximum(product, -(2.0**100))
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,7 @@ class Grid:
     def _scaled(self, x: Value, axis: int) -> Value:
         old, new = (as_value(span, x.graph, FLOAT32) for span in self._spans(x, axis))
         positions = ops.cast(ops.iota(x.graph, self.sizes[axis - 1]), FLOAT32)
-        return _rounded((positions + 0.5 if self.half_pixel else positions) * (old / new))
+        return uncontracted((positions + 0.5 if self.half_pixel else positions) * (old / new))
 
     def _coordinates(self, x: Value, axis: int) -> Value:
         return self._scaled(x, axis) - 0.5 if self.half_pixel else self._scaled(x, axis)
@@ -64,7 +60,7 @@ class Grid:
             share = ops.along_axis(at - ops.cast(low, FLOAT32), axis, 4)
             taps.append([(low, 1 - share), (high, share)])
         terms = [
-            _rounded(ops.cast(ops.gather(x, [ops.unsqueeze(row, [1]), column], 1), FLOAT32) * down * across)
+            uncontracted(ops.cast(ops.gather(x, [ops.unsqueeze(row, [1]), column], 1), FLOAT32) * down * across)
             for column, across in taps[1]
             for row, down in taps[0]
         ]

@@ -10,9 +10,10 @@ from typing import TypeAlias
 
 from opweave import ops
 from opweave.ir import dims
-from opweave.ir.dtypes import INT16, INT32, INT64
+from opweave.ir.dtypes import FLOAT32, INT16, INT32, INT64
 from opweave.ir.graph import Value
-from opweave.ops import fixed_point, fixed_point_functions, nn
+from opweave.ops import fixed_point, fixed_point_functions, nn, ordering
+from opweave.ops.quantization import uncontracted
 from opweave.ops.recurrent import Activation, Cell
 
 Pairing: TypeAlias = Callable[[Value, Value], Value]
@@ -95,6 +96,18 @@ def integer_norm(x: Value, gain: Value, bias: Value, gain_scale: float) -> Value
     return fixed_point.scale(steps, gain_scale * 2 ** (15 - GATE_INTEGER_BITS))
 
 
+def norm_through_floats(x: Value, gain: Value, bias: Value, gain_scale: float) -> Value:
+    """`integer_norm` by way of float32, with the terms added in order. The result is int16."""
+    count, reals = x.shape[1], ops.cast(x, FLOAT32)
+    totals = (ordering.cumulative(each, "add", 1) for each in (reals, ops.cast(x * x, FLOAT32)))
+    mean, squares = (ops.narrow(total, 1, count - 1, 1) / count for total in totals)
+    variance = squares - uncontracted(mean * mean)
+    normal = (reals - mean) * (1 / ops.sqrt(ops.where(ops.equal(variance, 0), NORM_EPSILON, variance)))
+    gained = uncontracted(normal * ops.cast(gain, FLOAT32) * gain_scale)
+    total = gained + uncontracted(ops.cast(bias, FLOAT32) * (gain_scale / 2**NORM_BITS))
+    return ops.cast(within_int16(ops.round_half_away(total * 2 ** (15 - GATE_INTEGER_BITS))), INT16)
+
+
 def integer_update(integer_bits: int, limit: int) -> Update:
     """The memory is int16, with these `integer_bits`."""
 
@@ -123,7 +136,5 @@ def basic_integer_step(sums: Value, memory: Value) -> tuple[Value, Value]:
 
     new = ops.cast(gated(to_input, fixed_point_functions.tanh(proposed, GATE_INTEGER_BITS)), INT32)
     total = fixed_point.shift_right_rounding(new, 4) + ops.cast(gated(to_forget, memory), INT32)
-    doubled = ops.cast(within_int16(2 * total), INT16)
-    return gated(to_output, fixed_point_functions.tanh(doubled, GATE_INTEGER_BITS)), ops.cast(
-        within_int16(total), INT16
-    )
+    after, doubled = (ops.cast(within_int16(each), INT16) for each in (total, 2 * total))
+    return gated(to_output, fixed_point_functions.tanh(doubled, GATE_INTEGER_BITS)), after

@@ -29,6 +29,11 @@ def _float_that_holds(integers: DType) -> DType:
     return FLOAT32 if integers.itemsize <= 2 else FLOAT64
 
 
+def uncontracted(product: Value) -> Value:
+    """A product above -2 ** 100, kept out of a fused multiply-add, which could change the integer that it leads to."""
+    return ops.maximum(product, -(2.0**100))
+
+
 def saturate(x: Value, dtype: DType) -> Value:
     """Cast to a float type or to integers of up to 32 bits. What is out of range becomes the nearest finite value."""
     if dtype in INTEGERS:

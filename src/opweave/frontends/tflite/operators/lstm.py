@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Operand
-from opweave.frontends.tflite.operators import products
+from opweave.frontends.tflite.operators import lstm_bytes, products
 from opweave.frontends.tflite.operators.conventions import require_rank
 from opweave.frontends.tflite.operators.lstm_layers import (
     GATE_SCALE,
@@ -25,8 +23,6 @@ from opweave.ir.dtypes import FLOATS, INT16, INT32, UINT8
 from opweave.ir.graph import Value
 from opweave.ops import fixed_point, lstm, quantization
 
-BYTE_GATE_INTERMEDIATES = 12
-
 
 def _padded(inputs: Inputs, count: int) -> Inputs:
     if len(inputs) > count:
@@ -39,18 +35,8 @@ def _one_way(x: Operand, inputs: Inputs, options: Options, node: NodeContext) ->
     parameters = Parameters(inputs[:17], inputs[17:19], norms=inputs[19:])
     if x.dtype in FLOATS:
         return real_layer(parameters, options)
-    if len(node.intermediates) == BYTE_GATE_INTERMEDIATES:
-        # The form that rounds each product to int8, and whose cell state is a fraction, is computed in floats.
-        return real_layer(parameters, replace(options, activation="TANH", cell_clip=min(options.cell_clip or 1, 1)))
-    return integer_layer(parameters, options, node)
-
-
-def _as_stored(results: list[Value], node: NodeContext) -> list[Value]:
-    """The output and the two states, if they are quantised but were computed in floats."""
-    return [
-        tensor.encoding.quantize(value) if tensor and tensor.encoding and value.dtype in FLOATS else value
-        for value, tensor in zip(results, (node.output, *node.inputs[18:20]))
-    ]
+    has_byte_terms = len(node.intermediates) == lstm_bytes.INTERMEDIATES
+    return (lstm_bytes.byte_layer if has_byte_terms else integer_layer)(parameters, options, node)
 
 
 @tflite_op("LSTM", on_operands=True, state=(1, 4, 18, 19))
@@ -73,7 +59,7 @@ def lstm_step(
         results = _basic(x, *filter(None, inputs))
         return results + 2 * results[:2]
     options = Options(fused_activation_function, cell_clip, proj_clip, asymmetric_quantize_inputs)
-    results = _as_stored(_one_way(x, inputs, options, node).step(x), node)
+    results = _one_way(x, inputs, options, node).step(x)
     return results + results[1:]
 
 
@@ -118,7 +104,7 @@ def sequence_lstm(
     node: NodeContext,
 ) -> list[Value]:
     options = Options(fused_activation_function, cell_clip, proj_clip, asymmetric_quantize_inputs, time_major)
-    return _as_stored(_one_way(x, inputs, options, node).run([x], time_major=time_major), node)
+    return _one_way(x, inputs, options, node).run([x], time_major=time_major)
 
 
 @tflite_op("BIDIRECTIONAL_SEQUENCE_LSTM", on_operands=True, state=(35, 36, 37, 38))

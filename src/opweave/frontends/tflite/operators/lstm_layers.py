@@ -136,7 +136,7 @@ def real_layer(parameters: Parameters, options: Options) -> Layer:
     )
 
 
-def _intermediate(node: NodeContext, at: int) -> Encoding:
+def intermediate(node: NodeContext, at: int) -> Encoding:
     tensor = node.intermediates[at] if at < len(node.intermediates) else None
     if tensor is None or tensor.encoding is None:
         raise InvalidModelError(f"its input is quantised, so intermediate tensor {at} needs a scale, but has none.")
@@ -153,11 +153,11 @@ def integer_bits(memory: Operand) -> int:
     return round(bits)
 
 
-def _steps_within(limit: float, encoding: Encoding) -> int:
+def steps_within(limit: float, encoding: Encoding) -> int:
     return int(min(np.float32(limit) / np.float32(encoding.scale), extremes(encoding.dtype)[1]))
 
 
-def _rescaled(x: Operand, weights: Operand, bias: Operand | None, result_scales: Array) -> Value:
+def rescaled_product(x: Operand, weights: Operand, bias: Operand | None, result_scales: Array) -> Value:
     """The product, in int32 steps of the result. LiteRT works out an LSTM's factors in float32."""
     sums = products.integer_sums(dense, x, weights, bias, INT64 if x.dtype == INT16 else INT32)
     return fixed_point.scale(sums, weights.encoding.along(0) * np.float32(x.scale) / result_scales)
@@ -195,18 +195,18 @@ def _integer_gate(parameters: Parameters, index: int, scale: float, *, time_majo
 
 def integer_layer(parameters: Parameters, options: Options, node: NodeContext) -> Layer:
     """The gates and the cell state are int16, and the activation is always tanh."""
-    bits, state, hidden = integer_bits(parameters.memory), parameters.state.encoding, _intermediate(node, HIDDEN)
-    scales = [_intermediate(node, at).scale if parameters.norms else GATE_SCALE for at in parameters.gates]
+    bits, state, hidden = integer_bits(parameters.memory), parameters.state.encoding, intermediate(node, HIDDEN)
+    scales = [intermediate(node, at).scale if parameters.norms else GATE_SCALE for at in parameters.gates]
     gate_scales = np.repeat(np.array(scales, FLOAT32), ops.decide(node.graph, parameters.cells))
     bias = None if parameters.norms else Operand(ops.concat([each.value for each in parameters.biases], 0), None)
     weights, recurrence = _joined(parameters.weights), _joined(parameters.recurrence)
     least, most = extremes(state.dtype)
 
     def project(inputs: Sequence[Operand]) -> Value:
-        return lstm.within_int16(_rescaled(inputs[0], weights, bias, gate_scales))
+        return lstm.within_int16(rescaled_product(inputs[0], weights, bias, gate_scales))
 
     def recall(projected: Value, previous: Value) -> Value:
-        return projected + _rescaled(Operand(previous, state), recurrence, None, gate_scales)
+        return projected + rescaled_product(Operand(previous, state), recurrence, None, gate_scales)
 
     def emit(opened: Value, memory: Value) -> Value:
         squashed = ops.cast(fixed_point_functions.tanh(memory, bits), INT32)
@@ -216,12 +216,12 @@ def integer_layer(parameters: Parameters, options: Options, node: NodeContext) -
         # On the way to a projection, LiteRT gives the zero point the opposite sign.
         stored = ops.cast(ops.clip(steps - hidden.zero_point, least, most), state.dtype)
         x = Operand(stored, Encoding(state.dtype, hidden.scales, -hidden.zero_points))
-        result = state.from_steps(_rescaled(x, parameters.projection, parameters.projection_bias, state.scales))
-        return lstm.clipped(result, _steps_within(options.proj_clip, node.result))
+        result = state.from_steps(rescaled_product(x, parameters.projection, parameters.projection_bias, state.scales))
+        return lstm.clipped(result, steps_within(options.proj_clip, node.result))
 
     gates = [
         _integer_gate(parameters, index, scale, time_major=options.time_major) for index, scale in enumerate(scales)
     ]
-    update = lstm.integer_update(bits, _steps_within(options.cell_clip, parameters.memory.encoding))
+    update = lstm.integer_update(bits, steps_within(options.cell_clip, parameters.memory.encoding))
     states = [parameters.state.value, parameters.memory.value]
     return Layer(project, lstm.cell(recall, gates, update, emit), states, [parameters.outputs, parameters.cells])
