@@ -8,17 +8,12 @@ import numpy as np
 
 from opweave import ops
 from opweave.frontends.tflite.encodings import ACTIVATION_LIMITS, Encoding, Operand
+from opweave.frontends.tflite.operators.conventions import require_floats
 from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, in_c, looked_up, rescaled
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
-from opweave.ir.dtypes import FLOATS, INT16, Array
+from opweave.ir.dtypes import INT16, Array
 from opweave.ir.graph import Value
-from opweave.ir.primitive import common_dtype
 from opweave.ops import fixed_point, fixed_point_nn, nn, tabulation
-
-
-def require_floats(x: Value) -> Value:
-    common_dtype("without a scale, it", x.tensor, allowed=FLOATS)
-    return x
 
 
 def _register_clamp(name: str) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from opweave import ops
 from opweave.frontends.tflite.encodings import Operand
+from opweave.frontends.tflite.operators.conventions import require_bools
 from opweave.frontends.tflite.operators.lookups import BYTES, NARROW
 from opweave.frontends.tflite.signatures import integer_form, tflite_op
-from opweave.ir.dtypes import BOOL, DType
+from opweave.ir.dtypes import DType
 from opweave.ir.graph import Value
-from opweave.ir.primitive import common_dtype
 from opweave.ops import fixed_point
 
 
@@ -37,11 +37,6 @@ _register("LESS", operator.lt, BYTES)
 _register("LESS_EQUAL", operator.le, BYTES)
 _register("GREATER", operator.gt, BYTES)
 _register("GREATER_EQUAL", operator.ge, BYTES)
-
-
-def require_bools(x: Value) -> Value:
-    common_dtype("logic", x.tensor, allowed=frozenset({BOOL}))
-    return x
 
 
 @tflite_op("LOGICAL_AND")

@@ -1,4 +1,4 @@
-"""Options that many operators share."""
+"""Options, checks and defaults that many operators share."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import ACTIVATION_LIMITS
 from opweave.ir.dims import Shape
+from opweave.ir.dtypes import BOOL, FLOATS, STRING
 from opweave.ir.graph import Value
+from opweave.ir.primitive import common_dtype
 from opweave.ops import windows
 
 
@@ -24,6 +26,29 @@ def activated(x: Value, function: str) -> Value:
 def require_rank(x: Value, rank: int, name: str) -> None:
     if x.rank != rank:
         raise InvalidModelError(f"{name} is {x.type}, but it must have {rank} axes.")
+
+
+def require_floats(x: Value) -> Value:
+    common_dtype("without a scale, it", x.tensor, allowed=FLOATS)
+    return x
+
+
+def require_bools(x: Value) -> Value:
+    common_dtype("logic", x.tensor, allowed=frozenset({BOOL}))
+    return x
+
+
+def axis_in(x: Value) -> int:
+    """An axis that is given as a tensor."""
+    axes = ops.static_ints(x)
+    if len(axes) != 1:
+        raise InvalidModelError(f"axis is {list(axes)}, but it must be one number.")
+    return axes[0]
+
+
+def zero_of(x: Value) -> Value:
+    """As stored, whatever the zero point is."""
+    return x.graph.constant(b"" if x.dtype == STRING else 0, x.dtype)
 
 
 def sliding(

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tflite.operators.conventions import require_rank
-from opweave.frontends.tflite.operators.padding import zero_of
+from opweave.frontends.tflite.operators.conventions import require_rank, zero_of
 from opweave.frontends.tflite.signatures import tflite_op
 from opweave.ir import dims
 from opweave.ir.dtypes import BOOL, INT32, INT64, SIGNED, UINT8

@@ -7,8 +7,7 @@ import math
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Encoding, Operand
-from opweave.frontends.tflite.operators.activations import require_floats
-from opweave.frontends.tflite.operators.conventions import activated, require_rank
+from opweave.frontends.tflite.operators.conventions import activated, require_floats, require_rank
 from opweave.frontends.tflite.operators.lookups import BYTES, NARROW
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir.dtypes import INT8, INT16, extremes

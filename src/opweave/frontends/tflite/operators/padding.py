@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tflite.operators.conventions import zero_of
 from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.dims import Shape
-from opweave.ir.dtypes import INT64, STRING
+from opweave.ir.dtypes import INT64
 from opweave.ir.graph import Value
 from opweave.ops import blocks, checks, patterns, slicing
 from opweave.ops.shapes import as_size
-
-
-def zero_of(x: Value) -> Value:
-    """As stored, whatever the zero point is."""
-    return x.graph.constant(b"" if x.dtype == STRING else 0, x.dtype)
 
 
 def _real_zero(x: Value, node: NodeContext) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tflite.operators.padding import zero_of
+from opweave.frontends.tflite.operators.conventions import zero_of
 from opweave.frontends.tflite.signatures import tflite_op
 from opweave.ir.dtypes import FLOAT32
 from opweave.ir.graph import Value

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tflite.operators.activations import require_floats
-from opweave.frontends.tflite.operators.conventions import activated, require_rank, sliding
+from opweave.frontends.tflite.operators.conventions import activated, require_floats, require_rank, sliding
 from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir.dtypes import INTEGERS, extremes
 from opweave.ir.graph import Value

@@ -6,21 +6,13 @@ from collections.abc import Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tflite.operators.conventions import require_rank
+from opweave.frontends.tflite.operators.conventions import axis_in, require_rank
 from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.broadcasting import broadcast_shapes
 from opweave.ir.dtypes import INT32, INT64
 from opweave.ir.graph import Value
 from opweave.ops import blocks, ordering
-
-
-def axis_in(x: Value) -> int:
-    """An axis that is given as a tensor."""
-    axes = ops.static_ints(x)
-    if len(axes) != 1:
-        raise InvalidModelError(f"axis is {list(axes)}, but it must be one number.")
-    return axes[0]
 
 
 @tflite_op("SHAPE", on_stored=True)

@@ -7,8 +7,7 @@ import numpy as np
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Encoding, Operand
-from opweave.frontends.tflite.operators.conventions import activated
-from opweave.frontends.tflite.operators.shapes import axis_in
+from opweave.frontends.tflite.operators.conventions import activated, axis_in
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir.dtypes import FLOAT32, INT32, UINT8
 from opweave.ir.graph import Value
