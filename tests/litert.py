@@ -47,7 +47,8 @@ def integers(*shape, dtype=np.int8, seed=0, low=None, high=None):
     """Drawn from the whole range, unless limits are given."""
     info = ml_dtypes.iinfo(dtype)
     limits = int(info.min) if low is None else low, (int(info.max) if high is None else high) + 1
-    return np.asarray(np.random.default_rng([seed, *shape]).integers(*limits, shape)).astype(dtype)
+    drawn = np.uint64 if info.max > 2**63 else np.int64
+    return np.asarray(np.random.default_rng([seed, *shape]).integers(*limits, shape, drawn)).astype(dtype)
 
 
 def type_code(dtype):

@@ -12,11 +12,11 @@ KINDS = {
     "SQUARED_DIFFERENCE": "float32 int32 qint8",
     "MAXIMUM": f"float32 {HALVES} int8 uint8 int16 int32 int64 {QUANTISED}",
     "MINIMUM": f"float32 {HALVES} int8 uint8 int16 int32 int64 {QUANTISED}",
-    "FLOOR_DIV": "float32 int8 int16 int32",
-    "FLOOR_MOD": "float32 int8 int16 int32 int64",
+    "FLOOR_DIV": "float32 int8 int16 int32 qint8 qint16",
+    "FLOOR_MOD": "float32 int8 int16 int32 int64 qint8 qint16",
     "ATAN2": f"float32 {HALVES} float64",
-    "BITWISE_XOR": "int8 uint8 int16 uint16 int32 uint32",
-    "RIGHT_SHIFT": "int8 uint8 int16 uint16 int32 uint32",
+    "BITWISE_XOR": "int8 uint8 int16 uint16 int32 uint32 qint8",
+    "RIGHT_SHIFT": "int8 uint8 int16 uint16 int32 uint32 qint8",
 }
 OPTIONS = {"ADD": fused("AddOptions"), "SUB": fused("SubOptions"), "MUL": fused("MulOptions")}
 

@@ -74,6 +74,7 @@ CHANNELS = {"scale": [0.02, 0.05, 0.11], "zero_point": [3, 0, 9]}
 OUTLIERS = np.float32([-3e9, -70000, -200.7, -0.7, 200.7, 70000, 3e9, np.inf, -np.inf, np.nan])
 CASES += [
     *(Case(kind, "QUANTIZE", [sample("float32", 99)], None, result(kind, 0.03)) for kind in QUANTISED.split()),
+    Case("float16", "QUANTIZE", [sample("float16", 99)], None, result("qint8", 0.03)),
     Case("halves", "QUANTIZE", [np.float32([-0.75, -0.25, 0.25, 0.75, 1e5])], None, [out(np.int8, 0.5, 1)]),
     Case(
         "per_channel", "QUANTIZE", [sample("float32", 4, 3)], None, [T(dtype=np.int8, shape=(4, 3), axis=1, **CHANNELS)]
@@ -97,15 +98,17 @@ CASES += [
     ),
     Case("imaginary_to_bool", "CAST", [np.complex64([1j, 1, 0])], None, result("bool")),
     *(
-        Case(kind, "DENSIFY", [T(np.eye(3, 4, dtype=kind), scale, stored=True, sparse_run=2)])
-        for kind, scale in [("float32", None), ("float16", None), ("int8", 0.5)]
+        Case("q" * bool(scale) + kind, "DENSIFY", [T(np.eye(3, 4, dtype=kind), scale, stored=True, sparse_run=2)])
+        for kind, scale in [("float32", None), ("float16", None), ("int8", None), ("int8", 0.5)]
     ),
-    Case("scale_ignored", "CAST", [sample("qint8", 9)], None, result("float32")),
+    *(Case(f"{kind}_as_stored", "CAST", [sample(kind, 9)], None, result("float32")) for kind in QUANTISED.split()),
     *(
         Case(f"{source}_to_{target}", "BITCAST", [sample(source, 3, size)], None, result(target))
         for source, size, target in [
             ("float32", 2, "int32"),
             ("float16", 2, "uint32"),
+            ("bfloat16", 2, "int16"),
+            ("qint16", 2, "int32"),
             ("float64", 2, "int16"),
             ("complex64", 2, "float32"),
             ("bool", 2, "uint8"),

@@ -1,5 +1,6 @@
 import numpy as np
 from litert import Case, T, integers, out, stored, table_tests
+from litert_samples import FIXED_WIDTH, at_each, like, spanning
 from ml_dtypes import int2, int4
 from oracle import normal
 
@@ -20,14 +21,7 @@ def bags(name, indices, shape, combiner, ids=IDS):
 
 PLACES = [[0, 0], [0, 1], [2, 0], [3, 4]]
 CASES = [
-    *(
-        lookup(np.dtype(dtype).name, (50 * normal(4, 2, 3)).astype(np.int8).astype(dtype), out(dtype))
-        for dtype in (np.float32, np.float16, np.int32, np.int64, np.bool_)
-    ),
-    *(
-        lookup(np.dtype(dtype).name, stored(integers(4, 3, dtype=dtype), 0.1), out(dtype, 0.1))
-        for dtype in (np.int8, np.uint8, np.int16)
-    ),
+    *at_each(f"{FIXED_WIDTH} complex128", lambda kind: lookup(kind, spanning(kind, 4, 2, 3), like(spanning(kind)))),
     *(
         lookup(f"{np.dtype(dtype).name}_rows", stored(integers(4, 2, 4, dtype=dtype), SCALES), out(np.float32))
         for dtype in (np.int8, np.uint8, int4, int2)

@@ -1,6 +1,6 @@
 import numpy as np
 from litert import Case, out, table_tests
-from litert_kinds import i32, sample
+from litert_samples import i32, spanning
 from oracle import normal
 
 from opweave import InvalidInputError, InvalidModelError, UnsupportedError
@@ -14,7 +14,7 @@ def grams(name, text, size, skip=0, include_all=False):
 
 
 def projection(kind, width, projection_type=2, *weights):
-    inputs = [normal(3, 5), sample(kind, 4, width), *weights]
+    inputs = [normal(3, 5), spanning(kind, 4, width), *weights]
     return Case(
         f"{kind}_{width}",
         "LSH_PROJECTION",

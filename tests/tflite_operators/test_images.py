@@ -1,6 +1,6 @@
 import numpy as np
 from litert import Case, integers, out, table_tests
-from litert_kinds import i32, sample, scalar, unary
+from litert_samples import i32, scalar, spanning, unary
 from oracle import normal
 
 from opweave import InvalidInputError, InvalidModelError
@@ -10,7 +10,7 @@ TABLES = {"RESIZE_BILINEAR": "ResizeBilinearOptions", "RESIZE_NEAREST_NEIGHBOR":
 
 def resize(op, kind, *flags, size=(9, 4)):
     options = TABLES[op], dict.fromkeys(flags, True)
-    return Case("_".join([kind, *flags]), op, [sample(kind, 1, 3, 7, 2), np.int32(size)], options)
+    return Case("_".join([kind, *flags]), op, [spanning(kind, 1, 3, 7, 2), np.int32(size)], options)
 
 
 def suppression(name, scores, limit=10, overlap=0.4, sigma=None, least_side=1):
@@ -27,20 +27,20 @@ TIES = integers(16, low=0, high=3) / 4
 CASES = [
     *unary(
         "RESIZE_BILINEAR",
-        "float32 int8 uint8 int16 q_int8 q_uint8 q_int16",
+        "float32 int8 uint8 int16 qint8 quint8 qint16",
         (2, 3, 4, 2),
         i32(5, 6),
         options=("ResizeBilinearOptions", {}),
     ),
     *(
         resize("RESIZE_BILINEAR", kind, flag)
-        for kind in ("float32", "q_uint8", "q_int8")
+        for kind in ("float32", "quint8", "qint8")
         for flag in ("align_corners", "half_pixel_centers")
     ),
-    resize("RESIZE_BILINEAR", "q_int16", "align_corners", size=(1, 11)),
+    resize("RESIZE_BILINEAR", "qint16", "align_corners", size=(1, 11)),
     *unary(
         "RESIZE_NEAREST_NEIGHBOR",
-        "float32 float16 bfloat16 int8 uint8 int16 uint16 int32 uint32 bool q_int8 q_uint8 q_int16",
+        "float32 float16 bfloat16 int8 uint8 int16 uint16 int32 uint32 bool qint8 quint8 qint16",
         (2, 3, 4, 2),
         i32(5, 3),
         options=("ResizeNearestNeighborOptions", {}),

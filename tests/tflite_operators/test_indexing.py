@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 from litert import Case, out, table_tests
-from litert_kinds import BASIC, COMMON, EVERY, FIXED_WIDTH, at_each, i32, like, sample, scalar, unary
+from litert_samples import BASIC, COMMON, FIXED_WIDTH, OPAQUE, at_each, i32, like, scalar, spanning, unary
 from oracle import normal
 
 from opweave import InvalidInputError, InvalidModelError
 
 X, FLOAT = normal(2, 3, 4), out(np.float32)
+DIAGONAL = f"{BASIC} uint32"  # LiteRT takes any other dtype for float32, and gives nonsense.
 SPARSE = "SparseToDenseOptions", {}
 
 
@@ -14,36 +17,38 @@ def gather(name, indices, **options):
 
 
 def scatter(kind):
-    updates = sample(kind, 3, 2)
+    updates = spanning(kind, 3, 2)
     return Case(kind, "SCATTER_ND", [np.int32([[2], [0], [2]]), updates, i32(4, 2)], None, [like(updates)])
 
 
 def densify(kind):
-    inputs = [np.int32([[1, 0], [0, 2]]), i32(2, 3), sample(kind, 2), sample(kind)]
-    return Case(kind, "SPARSE_TO_DENSE", inputs, SPARSE, [like(sample(kind))])
+    inputs = [np.int32([[1, 0], [0, 2]]), i32(2, 3), spanning(kind, 2), spanning(kind)]
+    return Case(kind, "SPARSE_TO_DENSE", inputs, SPARSE, [like(spanning(kind))])
 
 
 def select(op, *shape):
     def case(kind):
-        inputs = [np.resize([True, False], shape), sample(kind, 2, 3), sample(kind, 2, 3, seed=1)]
-        return Case(kind, op, inputs, None, [like(sample(kind))])
+        inputs = [np.resize([True, False], shape), spanning(kind, 2, 3), spanning(kind, 2, 3, seed=1)]
+        return Case(kind, op, inputs, None, [like(spanning(kind))])
 
     return case
 
 
 def look_up(kind):
-    values = sample(kind, 3) if kind == "string" else sample(kind, 3, 2)
+    values = spanning(kind, 3) if kind == "string" else spanning(kind, 3, 2)
     inputs = [np.int32([7, -9, 3, -4, 20, 9]), np.int32([-4, 7, 9]), values]
     return Case(kind, "HASHTABLE_LOOKUP", inputs, None, [like(values), out(np.uint8)])
 
 
 def one_hot(kind):
-    inputs = [np.int32([2, -1, 0, 3]), scalar(3), sample(kind), sample(kind, seed=3)]
-    return Case(kind, "ONE_HOT", inputs, ("OneHotOptions", {"axis": -1}), [like(sample(kind))])
+    inputs = [np.int32([2, -1, 0, 3]), scalar(3), spanning(kind), spanning(kind, seed=3)]
+    return Case(kind, "ONE_HOT", inputs, ("OneHotOptions", {"axis": -1}), [like(spanning(kind))])
 
 
 def where(kind):
-    return Case(kind, "WHERE", [np.array([[0, 3, 0], [1, 0, 2]], kind)], None, [out(np.int64)])
+    """LiteRT compares with a stored 0, whatever the zero point is."""
+    x = spanning(kind, 2, 3)
+    return Case(kind, "WHERE", [replace(x, data=x.data * np.eye(2, 3, dtype=bool))], None, [out(np.int64)])
 
 
 CASES = [
@@ -64,8 +69,8 @@ CASES = [
     *at_each(FIXED_WIDTH, select("SELECT", 2)),
     Case("each", "SELECT", [X > 0, X, -X], None, [FLOAT]),
     *at_each(FIXED_WIDTH, select("SELECT_V2", 3)),
-    *at_each("float32 int8 uint8 int32 uint32 int64 bool", where),
-    *at_each(EVERY, look_up),
+    *at_each(f"{BASIC} uint32 bool", where),
+    *at_each(OPAQUE, look_up),
     *at_each(f"{BASIC} bool", one_hot),
     Case(
         "first",
@@ -77,8 +82,8 @@ CASES = [
     *at_each("float32 int32 int64", lambda kind: Case(kind, "RANGE", [np.array(each, kind) for each in (9, 2, -3)])),
     Case("count_in_float32", "RANGE", list(np.float32([0, 0.3, 0.1]))),
     Case("drifts", "RANGE", list(np.float32([0, 1000, 0.1]))),
-    *unary("MATRIX_DIAG", BASIC, (2, 3)),
-    *at_each(BASIC, lambda kind: Case(kind, "MATRIX_SET_DIAG", [sample(kind, 2, 3, 2), sample(kind, 2, 2)])),
+    *unary("MATRIX_DIAG", DIAGONAL, (2, 3)),
+    *at_each(DIAGONAL, lambda kind: Case(kind, "MATRIX_SET_DIAG", [spanning(kind, 2, 3, 2), spanning(kind, 2, 2)])),
 ]
 ERRORS = [
     (gather("negative", np.int32([-1])), InvalidInputError, "may not be negative"),

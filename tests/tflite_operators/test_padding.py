@@ -1,6 +1,6 @@
 import numpy as np
 from litert import Case, out, table_tests
-from litert_kinds import COMMON, EVERY, FIXED_WIDTH, at_each, i32, like, sample, unary
+from litert_samples import COMMON, EVERY, FIXED_WIDTH, at_each, i32, like, spanning, unary
 from oracle import normal
 
 from opweave import InvalidInputError, InvalidModelError
@@ -10,11 +10,11 @@ REFLECT, SYMMETRIC = (("MirrorPadOptions", {"mode": mode}) for mode in (0, 1))
 
 
 def with_value(op, setting):
-    return lambda kind: Case(kind, op, [sample(kind, 2, 3), setting, sample(kind, seed=1)])
+    return lambda kind: Case(kind, op, [spanning(kind, 2, 3), setting, spanning(kind, seed=1)])
 
 
 def fill(kind):
-    return Case(kind, "FILL", [i32(2, 3), sample(kind, seed=2)], None, [like(sample(kind))])
+    return Case(kind, "FILL", [i32(2, 3), spanning(kind, seed=2)], None, [like(spanning(kind))])
 
 
 CASES = [
@@ -28,7 +28,7 @@ CASES = [
     Case("fed", "SPACE_TO_BATCH_ND", [normal(2, 5, 3), np.int32([3]), np.int32([[0, 1]])]),
     *unary("BATCH_TO_SPACE_ND", FIXED_WIDTH, (12, 2, 2, 1), i32(2, 3), i32([1, 0], [2, 1])),
     Case("fed", "BATCH_TO_SPACE_ND", [normal(6, 2, 3), np.int32([3]), np.int32([[0, 1]])]),
-    *at_each(FIXED_WIDTH, with_value("DILATE", i32(2, 3))),
+    *at_each(f"{FIXED_WIDTH} complex128", with_value("DILATE", i32(2, 3))),
     Case("fed", "DILATE", [X, np.int32([1, 2]), np.float32(0)]),
     *at_each(EVERY, fill),
     Case("fed", "FILL", [np.int64([2, 3]), np.float32(1)], None, [out(np.float32)]),

@@ -1,6 +1,6 @@
 import numpy as np
 from litert import Case, out, table_tests
-from litert_kinds import i32, scalar
+from litert_samples import i32, scalar
 from oracle import normal
 
 import opweave

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from litert import Case, T, out, stored, table_tests
 from litert_samples import BYTES, QUANTISED, fused, result, sample
@@ -116,6 +118,16 @@ SPECIFIED = [
     (
         Case("flat", "SOFTMAX", [T(np.zeros(9000, np.int8), 0.1)], softmax("qint8").options, softmax("qint8").outputs),
         np.full(9000, -128, np.int8),
+    ),
+    # Converters give this scale to logits that are masked with the least float. LiteRT's shift overflows.
+    (
+        replace(
+            softmax("qint16", "_masked"),
+            inputs=[T(np.int16([0, 0, -32767]), 7e33)],
+            steps=1,
+            why="the table of weights ends at exp(-10)",
+        ),
+        np.int16([16384, 16384, 0]),
     ),
     (
         Case("other_scale", "SOFTMAX", [T(np.int8([4, 4]), 0.1)], softmax("qint8").options, [out(np.int8, 0.01)]),

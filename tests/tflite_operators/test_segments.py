@@ -1,6 +1,6 @@
 import numpy as np
 from litert import Case, T, out, stored, table_tests
-from litert_kinds import SORTABLE, at_each, like, sample, scalar, unary
+from litert_samples import SORTABLE, at_each, like, scalar, spanning, unary
 from oracle import normal
 
 from opweave import InvalidInputError, InvalidModelError
@@ -9,11 +9,11 @@ X, FLOAT, INDICES = normal(3, 4), out(np.float32), out(np.int32)
 
 
 def top_k(kind):
-    return Case(kind, "TOPK_V2", [sample(kind, 2, 5), scalar(3)], None, [like(sample(kind)), INDICES])
+    return Case(kind, "TOPK_V2", [spanning(kind, 2, 5), scalar(3)], None, [like(spanning(kind)), INDICES])
 
 
 def unique(kind, index_type=np.int32):
-    x = sample(kind, 3)
+    x = spanning(kind, 3)
     repeated = T(x.data[[2, 0, 2, 1, 0]], x.scale, x.zero_point)
     options = "UniqueOptions", {"idx_out_type": index_type}
     return Case(f"{kind}_{index_type.__name__}", "UNIQUE", [repeated], options, [like(x), out(index_type)])
@@ -31,7 +31,7 @@ def unsorted(name):
 def window(kind, function=4, taps=(2, 2)):
     settings = [stored(np.int64(each)) for each in (taps, (1, 2), (1, 2))]
     options = "ReduceWindowOptions", {"reduce_function": function}
-    return Case(f"{kind}_{function}", "REDUCE_WINDOW", [sample(kind, 3, 5), sample(kind), *settings], options)
+    return Case(f"{kind}_{function}", "REDUCE_WINDOW", [spanning(kind, 3, 5), spanning(kind), *settings], options)
 
 
 CASES = [

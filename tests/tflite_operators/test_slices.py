@@ -1,6 +1,6 @@
 import numpy as np
 from litert import Case, T, out, table_tests
-from litert_kinds import COMMON, EVERY, FIXED_WIDTH, SORTABLE, at_each, i32, like, sample, scalar, unary
+from litert_samples import COMMON, EVERY, FIXED_WIDTH, SORTABLE, at_each, i32, like, scalar, spanning, unary
 from oracle import normal
 
 from opweave import InvalidInputError, InvalidModelError
@@ -10,12 +10,12 @@ EVERY_BYTE = np.arange(256, dtype=np.uint8)
 
 
 def pair(op, options):
-    return lambda kind: Case(kind, op, [sample(kind, 2, 3), sample(kind, 2, 3, seed=1)], options)
+    return lambda kind: Case(kind, op, [spanning(kind, 2, 3), spanning(kind, 2, 3, seed=1)], options)
 
 
 def parts(op, inputs, options):
     def case(kind):
-        x = sample(kind, 3, 2)
+        x = spanning(kind, 3, 2)
         return Case(kind, op, inputs(x), options, [like(x)] * 2)
 
     return case
@@ -30,7 +30,7 @@ def fed(*values):
 
 
 def update(kind):
-    return Case(kind, "DYNAMIC_UPDATE_SLICE", [sample(kind, 3, 4), sample(kind, 2, 2, seed=1), fed(-1, 3)])
+    return Case(kind, "DYNAMIC_UPDATE_SLICE", [spanning(kind, 3, 4), spanning(kind, 2, 2, seed=1), fed(-1, 3)])
 
 
 CASES = [
@@ -43,7 +43,7 @@ CASES = [
     ),
     *at_each(f"{SORTABLE} uint32", pair("PACK", ("PackOptions", {"values_count": 2, "axis": -2}))),
     *at_each(
-        "float32 float16 bfloat16 int8 uint8 int16 int32 bool q_int8 q_uint8 q_int16",
+        "float32 float16 bfloat16 int8 uint8 int16 int32 bool qint8 quint8 qint16",
         parts("UNPACK", lambda x: [x], ("UnpackOptions", {"num": 2, "axis": -1})),
     ),
     *at_each(SORTABLE, parts("SPLIT", lambda x: [scalar(1), x], ("SplitOptions", {"num_splits": 2}))),
@@ -61,7 +61,7 @@ CASES = [
     strided("empty", (1,), (0,), (1,)),
     strided("offset", (1, -2, 3), (1, 2, -3), (1, 1, -2), offset=True),
     strided("offset_fed", (0, 1, 1), (2, 1, 3), (1, 1, 2), fed, offset=True),
-    *at_each(FIXED_WIDTH, update),
+    *at_each(f"{FIXED_WIDTH} complex128", update),
     Case("middle", "DYNAMIC_UPDATE_SLICE", [X, normal(2, 1, 4), np.int64([5, 1, 0])]),
     Case("whole", "DYNAMIC_UPDATE_SLICE", [X, -X, fed(1, 1, 1)]),
 ]

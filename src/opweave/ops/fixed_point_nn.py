@@ -77,7 +77,7 @@ def _softmax_knots() -> tuple[Array, Array]:
 def softmax_of_int16(x: Value, step: float) -> Value:
     """Along the last axis, in steps of 2 ** -15."""
     exp, reciprocal = _softmax_knots()
-    factor = step / (10 / 65535)
+    factor = min(step / (10 / 65535), 2**17)  # A mask of the least float makes the step enormous.
     # Beyond this, a gap is off the table anyway, and scaling it could overflow.
     gaps = ops.maximum(x - ops.reduce_max(x, [-1], keepdims=True), -math.ceil(2**17 / max(factor, 1)))
     weights = tabulation.interpolate(exp, ops.maximum(fixed_point.scale(gaps, factor) + 32767, -32768))
