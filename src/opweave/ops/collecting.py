@@ -18,6 +18,7 @@ from opweave.ir.dtypes import BOOL, INT64
 from opweave.ir.graph import Graph, Value, apply
 from opweave.ir.prims.containers import InsertItem, MakeSequence, SplitBySizes, SplitEvenly
 from opweave.ir.types import TensorType
+from opweave.ops.branches import cond
 
 
 class EqualItems:
@@ -44,8 +45,6 @@ class RaggedItems:
         self.axis, self.initial = axis, (empty, graph.constant(0, INT64))
 
     def add(self, state: Sequence[Value], item: Value) -> tuple[list[Value], Value]:
-        from opweave.ops.control import cond  # Its loops build on this module.
-
         (store, used), graph, length = state, item.graph, item.shape[self.axis]
         needed, none = dims.maximum(ops.to_dim(used) + length, 0), (0,) * item.rank
 

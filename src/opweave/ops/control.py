@@ -7,51 +7,19 @@ from collections.abc import Callable, Sequence
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
-from opweave.ir.containers import ContainerType, covering
 from opweave.ir.dims import Dim, Symbol
-from opweave.ir.dtypes import BOOL, INT64
+from opweave.ir.dtypes import INT64
 from opweave.ir.graph import Graph, Value, apply, graph_of
 from opweave.ir.prims.containers import MakeSequence
-from opweave.ir.prims.control import DEFERRED, Cond, Deferred, While
-from opweave.ir.types import TensorType, Type, UnknownType, as_content, opened
+from opweave.ir.prims.control import DEFERRED, Deferred, While
+from opweave.ir.types import TensorType, Type, UnknownType
+from opweave.ops.branches import Branch as Branch
+from opweave.ops.branches import cond as cond
+from opweave.ops.branches import fresh_size, joined
 from opweave.ops.collecting import Collector, collector_for
 
-Branch = Callable[[Graph], Sequence[Value]]
 # From the subgraph, the iteration and the carried values, to the next condition, carried values and rows to stack.
 Body = Callable[[Graph, Value, Sequence[Value]], tuple[Value, Sequence[Value], Sequence[Value]]]
-
-
-def _joined(a: Type, b: Type, fresh: list[Symbol]) -> Type:
-    """A type that covers both. Sizes that differ become symbols, which are added to `fresh`."""
-    if isinstance(a, ContainerType) or isinstance(b, ContainerType):
-        return opened(covering(as_content(a), as_content(b)))[0]
-    if not (isinstance(a, TensorType) and isinstance(b, TensorType) and (a.dtype, a.rank) == (b.dtype, b.rank)):
-        return a if a == b else UnknownType()
-    covered = [symbol.dim for symbol in fresh]
-    return TensorType(a.dtype, tuple(x if x == y or x in covered else _fresh(fresh) for x, y in zip(a.shape, b.shape)))
-
-
-def _fresh(symbols: list[Symbol]) -> Dim:
-    symbols.append(Symbol("size"))
-    return symbols[-1].dim
-
-
-def cond(condition: Value, if_true: Branch, if_false: Branch) -> Sequence[Value]:
-    graph, condition = condition.graph, ops.reshape(condition, ())
-    if condition.dtype != BOOL:
-        raise InvalidModelError(f"a condition must be one bool, but this one is {condition.type}.")
-    known = None if condition.symbolic is None else condition.symbolic.item()
-    if isinstance(known := graph.facts.get(known, known), int):  # type: ignore[arg-type]
-        return (if_true if known else if_false)(graph)
-    branches = Graph(graph), Graph(graph)
-    for branch, build in zip(branches, (if_true, if_false)):
-        branch.outputs = [branch.adopt(value) for value in build(branch)]
-    first, second = branches
-    if len(first.outputs) != len(second.outputs):
-        raise InvalidModelError(f"one branch gives {len(first.outputs)} results and the other {len(second.outputs)}.")
-    fresh: list[Symbol] = []
-    results = tuple(_joined(a.type, b.type, fresh) for a, b in zip(first.outputs, second.outputs))
-    return graph.emit(Cond(first, second, results, tuple(fresh)), condition, *first.captures, *second.captures)
 
 
 def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], build: Body) -> Sequence[Value]:
@@ -65,7 +33,7 @@ def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], bu
         again, carried, rows = build(body, iteration, [body.add_input(each) for each in types])
         if len(carried) != len(initial):
             raise InvalidModelError(f"the loop carries {len(initial)} values, but its body gives {len(carried)}.")
-        widened = [_joined(before, after.type, varying) for before, after in zip(types, carried)]
+        widened = [joined(before, after.type, varying) for before, after in zip(types, carried)]
         if widened == types:
             break
         types = widened
@@ -81,8 +49,8 @@ def while_loop(condition: Value, limit: Dim | None, initial: Sequence[Value], bu
         return _loop_without_lists(graph.adopt(condition), limit, initial, build, lists)
     for row in rows:
         if isinstance(row.type, TensorType):
-            count = _fresh(fresh) if count is None else count
-            sizes = [_fresh(fresh) if dims.symbols_of(size) & inner else size for size in row.shape]
+            count = fresh_size(fresh) if count is None else count
+            sizes = [fresh_size(fresh) if dims.symbols_of(size) & inner else size for size in row.shape]
             types.append(TensorType(row.dtype, (count, *sizes)))
         else:
             types.append(UnknownType())

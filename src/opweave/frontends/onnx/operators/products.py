@@ -65,6 +65,6 @@ def gemm(
 def _scaling_dtype(dtype: DType, *factors: float) -> DType:
     """A type that holds the factors, and a product that overflows a narrow float before it is scaled down."""
     if dtype not in INTEGERS:
-        return dtype if set(factors) <= {0, 1} else compute_dtype(dtype)
+        return compute_dtype(dtype)
     least, most = extremes(dtype)
     return dtype if all(float(factor).is_integer() and least <= factor <= most for factor in factors) else FLOAT64
