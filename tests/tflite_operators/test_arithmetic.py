@@ -50,6 +50,7 @@ COMPARED |= dict.fromkeys(("LESS", "GREATER"), f"{ORDERED} bfloat16")
 CASES = [
     *(binary(op, kind) for op, kinds in KINDS.items() for kind in kinds.split()),
     *(binary("ADD", kind, fused("AddOptions", "RELU6"), "_relu6") for kind in ("float32", "int32", "qint8")),
+    binary("ADD", "float32", fused("AddOptions", "TANH"), "_tanh_ignored"),
     binary("SUB", "quint8", fused("SubOptions", "RELU_N1_TO_1"), "_clamped"),
     binary("MUL", "qint8", fused("MulOptions", "RELU"), "_relu"),
     every_pair("ADD", (0.0213, 0.0377, 0.0519), "RELU"),

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 from litert import RESOURCE, Builder, Case, T, assert_matches_litert, integers, out, stored, table_tests
+from ml_dtypes import bfloat16
 from oracle import normal
 from tflite_graphs import F32, assign, call_once, concat, f32, handle, i32, if_, initialised, op, repeat
 
@@ -9,6 +10,7 @@ import opweave
 from opweave import InvalidModelError, UnsupportedError
 
 PLAIN = [F32, np.float16, np.float64, np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, bool, np.complex64]
+PLAIN += [np.uint16, np.uint64, bfloat16, np.complex128]
 WORDS = np.array([b"one", b"", b"\xff two"], object)
 THREE = np.array(3, np.int32)
 
@@ -186,7 +188,9 @@ def lookups(name, keys, values, wanted):
 KEYS, NUMBERS = np.array([b"b", b"\xff", b"b", b"a"], object), np.int64([7, -2, 5, 7])
 CASES = [
     *(row for dtype in [*PLAIN, object] for row in at_dtype(np.dtype(dtype).name, *pair(dtype))),
-    *at_dtype("quantised", *pair(np.int8, 0.1, 3)),
+    *at_dtype("qint8", *pair(np.int8, 0.1, 3)),
+    *at_dtype("quint8", *pair(np.uint8, 0.1, 3)),
+    *at_dtype("qint16", *pair(np.int16, 0.1)),
     *(
         Case(f"uneven_{flag}", "IF", [np.array(flag), normal(2, 3)], graph=uneven_branches, on_host=True)
         for flag in (True, False)

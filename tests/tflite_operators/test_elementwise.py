@@ -48,6 +48,11 @@ def prelu(kind):
     return Case(kind, "PRELU", [sample(kind, 2, 7, 9), replace(alpha, stored=True)], None, result(kind))
 
 
+def through_floats(builder, case):
+    reals = builder.operator("DEQUANTIZE", case.inputs, result("float32"))
+    return builder.operator("QUANTIZE", builder.operator(case.op, reals, result("float32")), case.outputs)
+
+
 def fake_quant(name, low, high, bits):
     return Case(
         name, "FAKE_QUANT", [sample("float32", 99)], ("FakeQuantOptions", {"min": low, "max": high, "num_bits": bits})
@@ -62,6 +67,7 @@ CASES = [
         replace(unary("GELU", kind, "_approximate"), options=("GeluOptions", {"approximate": True}))
         for kind in ("float32", "qint8")
     ),
+    Case("amid_int16", "HARD_SWISH", [sample("qint16", 20000)], None, result("qint16", 0.036), graph=through_floats),
     *(prelu(kind) for kind in f"float32 {QUANTISED}".split()),
     Case("halves", "ROUND", [np.float32([-1.5, -0.5, 0.5, 1.5, 2.5])]),
     Case("special", "SIGN", [np.float32([0, np.nan, -np.inf])]),

@@ -86,6 +86,7 @@ CASES = [
         for kind in ("float32", "qint8")
     ),
     pool("AVERAGE_POOL_2D", "qint16", "_large", window=(20, 20)),
+    pool("MAX_POOL_2D", "float32", "_tanh_ignored", activation="TANH"),
     pool("L2_POOL_2D", "float32", activation="RELU6"),
     *(softmax(kind) for kind in f"float32 float16 {QUANTISED}".split()),
     *(softmax(kind, "_beta", beta=0.3) for kind in ("float32", "qint8", "qint16")),

@@ -36,6 +36,7 @@ __all__ = [
     "expm1",
     "floor",
     "floor_mod",
+    "floor_quotient",
     "in_floats",
     "in_wide_floats",
     "is_finite",
@@ -147,10 +148,19 @@ def round_half_away(x: Value) -> Value:
     return where(x < 0, -rounded, rounded)
 
 
+def _opposite(a: Value, b: Value) -> Value:
+    return ((a < 0) & (b > 0)) | ((a > 0) & (b < 0))
+
+
+def floor_quotient(a: Value, b: Value) -> Value:
+    """Of integers, as Python's `//`."""
+    return a / b if a.dtype in UNSIGNED else where(_opposite(remainder(a, b), b), a / b - 1, a / b)
+
+
 def floor_mod(a: Value, b: Value) -> Value:
     """The remainder with the sign of the divisor, as Python's `%`."""
     rest = remainder(a, b)
     if a.dtype in UNSIGNED:
         return rest
-    moved = where(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), rest + b, rest)
+    moved = where(_opposite(rest, b), rest + b, rest)
     return moved if a.dtype in INTEGERS else where(equal(rest, 0), sign(b) * 0, moved)

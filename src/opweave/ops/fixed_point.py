@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,15 @@ from opweave.ir.graph import Value
 MAX_EXPONENT = 30
 
 
-def round_away(number: Any) -> int:
+def nearest(numbers: Array) -> Array:
     """Halves go away from zero."""
-    return int(math.copysign(math.floor(min(abs(float(number)), 2.0**62) + 0.5), number))
+    whole = np.trunc(numbers)
+    return np.where(np.abs(numbers - whole) >= 0.5, whole + np.sign(numbers), whole)
+
+
+def round_away(number: Any) -> int:
+    """`nearest` for one number, which may be infinite."""
+    return int(nearest(np.clip(float(number), -(2.0**62), 2.0**62)))
 
 
 def split_factor(factors: Any) -> tuple[Array, Array]:
@@ -26,7 +31,7 @@ def split_factor(factors: Any) -> tuple[Array, Array]:
     fractions, exponents = np.frexp(np.asarray(factors, np.float64))
     if not np.isfinite(fractions).all() or exponents.max(initial=0) > MAX_EXPONENT:
         raise InvalidModelError(f"its scales give a factor of {np.max(factors):.3g}, but it must be below 2**30.")
-    multipliers = np.copysign(np.floor(np.abs(fractions) * 2.0**31 + 0.5), fractions)
+    multipliers = nearest(fractions * 2.0**31)
     is_whole = multipliers == 2.0**31
     multipliers, exponents = np.where(is_whole, 2.0**30, multipliers), exponents + is_whole
     vanishes = exponents < -31

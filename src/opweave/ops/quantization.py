@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import ml_dtypes
+import numpy as np
 
 from opweave import ops
 from opweave.ir.dtypes import (
@@ -23,6 +24,7 @@ from opweave.ir.dtypes import (
 from opweave.ir.graph import Value, apply
 from opweave.ir.prims.control import Composite
 from opweave.ir.types import TensorType
+from opweave.ops import fixed_point
 
 
 def _float_that_holds(integers: DType) -> DType:
@@ -126,6 +128,16 @@ def fit_range(x: Value, dtype: DType) -> tuple[Value, Value]:
     low, high = ops.minimum(ops.reduce_min(x), 0), ops.maximum(ops.reduce_max(x), 0)
     scale = ops.where(ops.equal(low, high), 1, (high - low) / (most - least))
     return scale, saturate(ops.round_half_even(least - low / scale), dtype)
+
+
+def fake_quantize(x: Value, reals: tuple[float, float], integers: tuple[int, int]) -> Value:
+    """The nearest of the levels that spread `integers` over `reals`, which are moved so that zero is a level."""
+    (least, most), (first, last) = np.array([reals, integers], FLOAT32)
+    step = (most - least) / (last - first)
+    zero = fixed_point.round_away(np.clip(first - least / step, first, last))
+    low, high = (float((end - zero) * step) for end in (first, last))
+    steps = ops.round_half_away((ops.clip(ops.widen(x), low, high) - low) * float(1 / step))
+    return ops.cast(steps * float(step) + low, x.dtype)
 
 
 def centred_matmul(a: Value, b: Value, a_zero_point: Value | None, b_zero_point: Value | None) -> Value:

@@ -9,6 +9,7 @@ import numpy as np
 from opweave import ops
 from opweave.ir.dtypes import INT16, INT32, UINT8, UINT16, Array, DType
 from opweave.ir.graph import Graph, Value
+from opweave.ops.fixed_point import nearest
 
 PIECES = 512  # Of a piecewise linear function of int16.
 
@@ -35,12 +36,6 @@ def tabulated(function: Callable[[Value], Value], x: Value) -> Value:
     return read(table_of(function, x.dtype), x)
 
 
-def round_away(numbers: Array) -> Array:
-    """Halves go away from zero."""
-    whole = np.trunc(numbers)
-    return np.where(np.abs(numbers - whole) >= 0.5, whole + np.sign(numbers), whole)
-
-
 def fit_pieces(function: Callable[[Array], Array], ends: Array, gain: Array) -> Array:
     """The int16 knots of `function * gain` between the two `ends`, computed in their float type.
 
@@ -49,10 +44,10 @@ def fit_pieces(function: Callable[[Array], Array], ends: Array, gain: Array) -> 
     width = (ends[1] - ends[0]) / PIECES
     places = ends[0] + np.arange(PIECES + 1, dtype=ends.dtype) * width
     heights = function(places) * gain
-    starts, middles = round_away(heights[:-1]), round_away(function(places[:-1] + width / 2) * gain)
-    errors = round_away((heights[1:] + starts) / 2) - middles
-    knots = np.where(np.isfinite(errors), starts - round_away(errors / 2), starts)
-    return np.append(knots, round_away(function(ends[1:]) * gain)).clip(-(2**15), 2**15 - 1).astype(INT16)
+    starts, middles = nearest(heights[:-1]), nearest(function(places[:-1] + width / 2) * gain)
+    errors = nearest((heights[1:] + starts) / 2) - middles
+    knots = np.where(np.isfinite(errors), starts - nearest(errors / 2), starts)
+    return np.append(knots, nearest(function(ends[1:]) * gain)).clip(-(2**15), 2**15 - 1).astype(INT16)
 
 
 def interpolate(knots: Array, x: Value) -> Value:

@@ -13,7 +13,7 @@ from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, in_c, look
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir.dtypes import INT16, Array
 from opweave.ir.graph import Value
-from opweave.ops import fixed_point, fixed_point_nn, nn, tabulation
+from opweave.ops import fixed_point, fixed_point_nn, nn, quantization, tabulation
 
 
 def _register_clamp(name: str) -> None:
@@ -127,6 +127,9 @@ def integer_gelu(x: Operand, *, approximate: bool = False, node: NodeContext) ->
 
 @tflite_op("HARD_SWISH")
 def hard_swish(x: Value) -> Value:
+    """Converters leave this in floats amid int16 tensors. There the last bit counts, so LiteRT's division is kept."""
+    if x.producer and any(source.op == "DEQUANTIZE" for source in x.producer.origins):
+        return x * ops.clip(quantization.uncontracted(x) + 3, 0, 6) / 6
     return nn.hard_swish(require_floats(x))
 
 

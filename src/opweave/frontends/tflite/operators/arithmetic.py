@@ -11,10 +11,10 @@ import numpy as np
 
 from opweave import ops
 from opweave.frontends.tflite.encodings import Encoding, Operand
-from opweave.frontends.tflite.operators.conventions import activated
+from opweave.frontends.tflite.operators.conventions import clamped
 from opweave.frontends.tflite.operators.lookups import BYTES, NARROW, rescaled
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
-from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT16, INTEGERS, UNSIGNED, bit_width
+from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT16, INTEGERS, bit_width
 from opweave.ir.graph import Graph, Value
 from opweave.ir.primitive import common_dtype
 from opweave.ops import fixed_point, fixed_point_nn, linear_fit, tabulation
@@ -26,10 +26,7 @@ def floor_div(a: Value, b: Value) -> Value:
     if common_dtype("FLOOR_DIV", a.tensor, b.tensor) in FLOATS:
         # In float32, a quotient just below a whole number could round up to it.
         return ops.cast(ops.floor(ops.cast(a, FLOAT64) / ops.cast(b, FLOAT64)), a.dtype)
-    if a.dtype in UNSIGNED:
-        return a / b
-    rest = ops.remainder(a, b)
-    return a / b - ops.cast(((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0)), a.dtype)
+    return ops.floor_quotient(a, b)
 
 
 def squared_difference(a: Value, b: Value) -> Value:
@@ -43,7 +40,7 @@ def right_shift(a: Value, b: Value) -> Value:
 def _register(name: str, function: Binary, *, on_stored: bool = True) -> None:
     @tflite_op(name, on_stored=on_stored)
     def plain(a: Value, b: Value, *, fused_activation_function: str = "NONE") -> Value:
-        return activated(function(a, b), fused_activation_function)
+        return clamped(function(a, b), fused_activation_function)
 
 
 BINARIES: dict[str, Binary] = {
@@ -74,7 +71,7 @@ def _through_reals(function: Binary, a: Operand, b: Operand, activation: str, no
     """For the types that LiteRT has no fixed-point kernel for."""
     if a.dtype.itemsize > 2:
         return None
-    return node.result.quantize(activated(function(*(ops.cast(x.real(), FLOAT32) for x in (a, b))), activation))
+    return node.result.quantize(clamped(function(*(ops.cast(x.real(), FLOAT32) for x in (a, b))), activation))
 
 
 def _in_finer_steps(steps: Value, factor: float, bits: int) -> Value:

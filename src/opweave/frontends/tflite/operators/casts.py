@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.encodings import Operand
+from opweave.frontends.tflite.operators.conventions import require_floats
 from opweave.frontends.tflite.operators.lookups import rescaled
 from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflite_op
 from opweave.ir.dtypes import COMPLEX, FLOAT32, FLOATS, INTEGERS, extremes
 from opweave.ir.graph import Value
-from opweave.ir.primitive import common_dtype
-from opweave.ops import fixed_point, reinterpretation
+from opweave.ops import quantization, reinterpretation
 
 
 @tflite_op("QUANTIZE")
@@ -46,18 +46,11 @@ def densify(x: Value) -> Value:
 
 @tflite_op("FAKE_QUANT")
 def fake_quant(x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool = False) -> Value:
-    common_dtype("FAKE_QUANT", x.tensor, allowed=FLOATS)
-    if not (2 <= num_bits <= 31 and -np.inf < min < max < np.inf):
+    if not (2 <= num_bits <= 31 and -math.inf < min < max < math.inf):
         raise InvalidModelError(
             f"it has {num_bits} bits for the range from {min} to {max}, but needs from 2 to 31 and a finite width."
         )
-    # The range is moved so that zero falls on a step.
-    first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
-    step = (np.float32(max) - np.float32(min)) / (last - first)
-    zero = fixed_point.round_away(np.clip(first - np.float32(min) / step, first, last))
-    low, high = (float((end - zero) * step) for end in (first, last))
-    steps = ops.round_half_away((ops.clip(ops.widen(x), low, high) - low) * float(1 / step))
-    return ops.cast(steps * float(step) + low, x.dtype)
+    return quantization.fake_quantize(require_floats(x), (min, max), (int(narrow_range), 2**num_bits - 1))
 
 
 @tflite_op("CAST", on_stored=True)

@@ -14,13 +14,18 @@ from opweave.ir.primitive import common_dtype
 from opweave.ops import windows
 
 
+def clamped(x: Value, function: str) -> Value:
+    """A fused activation as most of LiteRT's kernels apply it: one that is not a clamp does nothing."""
+    return ops.clip(x, *ACTIVATION_LIMITS.get(function, (None, None)))
+
+
 def activated(x: Value, function: str) -> Value:
-    """A fused activation."""
+    """A fused activation of any kind."""
     if function == "TANH":
         return ops.tanh(x)
     if function == "SIGN_BIT":
         return ops.cast((x < 0) | (1 / x < 0), x.dtype)
-    return ops.clip(x, *ACTIVATION_LIMITS[function])
+    return clamped(x, function)
 
 
 def require_rank(x: Value, rank: int, name: str) -> None:

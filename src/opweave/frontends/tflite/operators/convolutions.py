@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tflite.encodings import ACTIVATION_LIMITS, Operand
+from opweave.frontends.tflite.encodings import Operand
 from opweave.frontends.tflite.operators import products
-from opweave.frontends.tflite.operators.conventions import require_rank, sliding
+from opweave.frontends.tflite.operators.conventions import clamped, require_rank, sliding
 from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOATS, UINT8
@@ -40,9 +40,7 @@ class _Layer:
         if x.dtype in FLOATS:
             image = range(1, x.value.rank)
             sums = products.real_sums(product, x.value, weights, axis, over=image, asymmetric=asymmetric)
-            # LiteRT's convolutions apply no activation that is not a clamp.
-            limits = ACTIVATION_LIMITS.get(self.activation, (None, None))
-            return ops.cast(ops.clip(products.with_bias(sums, bias), *limits), x.dtype)
+            return ops.cast(clamped(products.with_bias(sums, bias), self.activation), x.dtype)
         sums = products.integer_sums(product, x, weights, bias, products.sum_dtype(x, bias, self.bias_type))
         if x.dtype == UINT8:
             products.check_bias_scale(x, weights, bias, self.node)

@@ -46,7 +46,7 @@ def looked_up(function: RealFunction, x: Operand, result: Encoding) -> Value | N
             knots = tabulation.fit_pieces(function, ends, 2**16 / np.diff(span))
             return ops.cast(tabulation.interpolate(knots, ops.cast(x.value, INT32)), INT16)
         steps = function(_reals(tabulation.every_integer(x.dtype), x.encoding)) * (1 / np.float32(result.scale))
-        table = (tabulation.round_away(steps) + result.zero_point).clip(*extremes(x.dtype)).astype(x.dtype)
+        table = (fixed_point.nearest(steps) + result.zero_point).clip(*extremes(x.dtype)).astype(x.dtype)
     return tabulation.read(table, x.value)
 
 

@@ -7,7 +7,7 @@ import struct
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tflite.file import ENUMS
-from opweave.frontends.tflite.operators.conventions import activated, require_rank, sliding
+from opweave.frontends.tflite.operators.conventions import clamped, require_rank, sliding
 from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, INT64
@@ -30,12 +30,12 @@ def _window_options(node: NodeContext, count: int) -> tuple[str, tuple[int, int]
 
 
 def _pool_options(node: NodeContext) -> tuple[str, tuple[int, int], tuple[int, int], str]:
-    """The padding, the strides, the window and the activation, which is applied only if it is a clamp."""
+    """The padding, the strides, the window and the activation."""
     padding, strides, (width, height, activation) = _window_options(node, 3)
     if min(height, width) < 1:
         raise InvalidModelError(f"its window is {[height, width]}, but its sizes must be at least 1.")
-    clamps = dict(enumerate(ENUMS["fused_activation_function"][:4]))
-    return padding, strides, (height, width), clamps.get(activation, "NONE")
+    names = dict(enumerate(ENUMS["fused_activation_function"]))
+    return padding, strides, (height, width), names.get(activation, "NONE")
 
 
 def _corners(pooled: Value, axis: int, stride: int, before: dims.Dim) -> Value:
@@ -70,7 +70,7 @@ def max_pool_with_taps(x: Value, *, node: NodeContext) -> list[Value]:
     rows = offsets / dims.maximum(x.shape[2], 1)
     down = rows - _corners(offsets, 1, strides[0], moves.before[0])
     across = offsets - rows * x.shape[2] - _corners(offsets, 2, strides[1], moves.before[1])
-    maxima = activated(windows.pool(x, "maximum", window, moves), activation)
+    maxima = clamped(windows.pool(x, "maximum", window, moves), activation)
     return [maxima, ops.cast(down * window[1] + across, FLOAT32) + 0.1]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tflite.operators.conventions import activated, require_floats, require_rank, sliding
+from opweave.frontends.tflite.operators.conventions import clamped, require_floats, require_rank, sliding
 from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir.dtypes import INTEGERS, extremes
 from opweave.ir.graph import Value
@@ -49,7 +49,7 @@ def _register(name: str, pooling: Pooling, *, on_stored: bool) -> None:
             raise InvalidModelError(f"the window is {list(window)}, but its sizes must be at least 1.")
         pooled = pooling(x, window, sliding(x.shape[1:3], window, padding, (stride_h, stride_w)))
         if node.output.encoding is None or x.dtype not in INTEGERS:
-            return activated(pooled, fused_activation_function)
+            return clamped(pooled, fused_activation_function)
         limits = node.result.limits(fused_activation_function)
         return pooled if limits == extremes(node.result.dtype) else ops.clip(pooled, *limits)
 
