@@ -31,7 +31,12 @@ def unsorted(name):
 def window(kind, function=4, taps=(2, 2)):
     settings = [stored(np.int64(each)) for each in (taps, (1, 2), (1, 2))]
     options = "ReduceWindowOptions", {"reduce_function": function}
-    return Case(f"{kind}_{function}", "REDUCE_WINDOW", [spanning(kind, 3, 5), spanning(kind), *settings], options)
+    return Case(
+        f"{kind}_{function}_{taps[0]}x{taps[1]}",
+        "REDUCE_WINDOW",
+        [spanning(kind, 3, 5), spanning(kind), *settings],
+        options,
+    )
 
 
 CASES = [
