@@ -89,7 +89,8 @@ class AccessResource:
             results = self.op.access(call.resources, *operands)  # type: ignore[attr-defined]
         except InvalidInputError as error:
             raise InvalidInputError(located(self.origins, error)) from None
-        bind_sizes(self.op.binds, self.results, results, call.bindings)
+        if symbols := self.op.binds:
+            bind_sizes(symbols, self.results, results, call.bindings)
         return results
 
 

@@ -47,6 +47,8 @@ class ReadVariable(Stateful):
         if self.resource not in resources:
             raise InvalidInputError(f"variable {quoted(self.resource)} is read before anything was written to it.")
         stored = resources[self.resource]
+        if stored.shape == self.type.shape and stored.dtype == self.type.dtype:
+            return None, stored
         found = TensorType(stored.dtype, stored.shape)
         sizes_fit = all(a == b or not isinstance(b, int) for a, b in zip(found.shape, self.type.shape))
         if (found.dtype, found.rank) != (self.type.dtype, self.type.rank) or not sizes_fit:
