@@ -20,7 +20,7 @@ LAYERS = [
     {"ir"},
     {"errors"},
 ]
-PEERS = ("onnxruntime", "openvino", "torch", "tensorflow", "jax", "ai_edge_litert", "onnx.reference")
+PEERS = ("onnxruntime", "openvino", "torch", "tensorflow", "jax", "ai_edge_litert", "circle_schema", "onnx.reference")
 
 
 def imports():

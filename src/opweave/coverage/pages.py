@@ -61,6 +61,10 @@ def _text(words: str) -> str:
     return re.sub(r"([|<>*`\[\]\\])", r"\\\1", words)
 
 
+def _family(oracle: str) -> str:
+    return re.split(r" at another | in float32|;", oracle)[0] or "none"
+
+
 def _index(record: Record) -> str:
     totals: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for key, findings in record.operators.items():
@@ -97,6 +101,8 @@ def _row(support: Support) -> Sequence[object]:
         for each in support.limitations
     ]
     # A plain oracle is a name. One that has a caveat says it after a semicolon.
-    limitations += [f"Checked against {_text(oracle)}." for oracle in support.oracles if ";" in oracle]
+    limitations += [
+        f"Some or all cases were checked against {_text(oracle)}." for oracle in support.oracles if ";" in oracle
+    ]
     passing = "<br>".join(support.describe(support.passing))
     return support.name, support.versions, passing, sum(support.cases.values()), "<br>".join(limitations)
