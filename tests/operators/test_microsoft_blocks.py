@@ -55,7 +55,7 @@ def regrouped():
     packed = octets(5, 2)
     floats = np.float32(np.stack([packed & 15, packed >> 4], -1).reshape(5, 4)[:, :3])
     expected = run_onnxruntime(*product("", 4, Stored(floats), Stored(GROUPS)).build(is_open=False))
-    return product("groups", 4, Stored(packed), Stored(GROUPS)), *expected
+    return product("groups_with_packed_zero_points", 4, Stored(packed), Stored(GROUPS)), *expected
 
 
 ERRORS = [

@@ -70,7 +70,7 @@ def _index(record: Record) -> str:
     for key, findings in record.operators.items():
         for finding in findings:
             for provider in finding.providers:
-                for oracle in ("", finding.oracle or "none"):
+                for oracle in ("", _family(finding.oracle)):
                     totals[key.format, provider, oracle][finding.result] += finding.cases
     whole, by_oracle = [], []
     for (name, provider, oracle), counts in sorted(totals.items()):

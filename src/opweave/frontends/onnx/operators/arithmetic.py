@@ -94,7 +94,9 @@ FIRST_BINARY: list[tuple[str, Callable[[Value, Value], Value]]] = [
     ("Greater", operator.gt),
 ]
 for name, builder in FIRST_BINARY:
-    onnx_op_since_first(name, through=6)(broadcasting_by_attribute(builder))
+    had_consumed_inputs = name in ("Add", "Sub", "Mul", "Div")
+    first = onnx_op_since_first(name, through=6) if had_consumed_inputs else onnx_op(name, since=1, through=6)
+    first(broadcasting_by_attribute(builder))
     onnx_op(name, since=7)(builder)
 
 
