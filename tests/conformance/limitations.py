@@ -25,10 +25,7 @@ ORACLE_FAULTS = [
     OracleFault("ai.onnx/(Gather|Loop)/.*/string/", "It loses items of strings.", RUNTIME),
     OracleFault("/RandomNormal(Like)?/", "It aborts if the deviation is 0.", f"{RUNTIME}.*"),
     OracleFault(r"/Attention/\d+/U/u?int", "It loses causality when the mask holds integers.", f"{RUNTIME}.*"),
-    OracleFault("/Dropout/(1|6|10)/", "Its mask keeps nothing, although the output keeps all.", f"{RUNTIME}.*"),
-    OracleFault("/Clip/1/", "Later opsets clip infinities by default.", f"{RUNTIME}.* at another opset"),
     OracleFault("/LabelEncoder/4/T2/float32/", "It takes the first of equal keys, not the last.", f"{RUNTIME}.*"),
-    OracleFault("/MeanVarianceNormalization/13/", "It leaves out the epsilon, so 0 / 0 is NaN.", f"{RUNTIME}.*"),
     OracleFault(r"/(Blackman|Hamming)Window/17/T2/float64/", "Its coefficients are float32.", RUNTIME),
     OracleFault("/FastGelu/1/T/float64/", "Its coefficients are float32.", RUNTIME),
     OracleFault(r"/(Erf|Gelu)/\d+/T/float64/", "It computes erf in float32.", REFERENCE),
@@ -40,6 +37,5 @@ ORACLE_FAULTS = [
     OracleFault("/Resize/19/T1/float64/drawn", "Its cubic weights are float32.", REFERENCE),
     OracleFault("/Selu/1/", "It has the defaults of opset 6.", REFERENCE),
     OracleFault("/AveragePool/1/", "It counts the padding at opset 1.", REFERENCE),
-    OracleFault(r"/Cast(Like)?/\d+/T2/string/", "It spells NaN and INF in lower case.", REFERENCE),
     OracleFault(r"/Resize/\d+/T1?/complex128/", "It drops imaginary parts.", REFERENCE),
 ]
