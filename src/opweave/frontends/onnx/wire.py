@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 from opweave.errors import InvalidModelError
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
+_ANY_MODEL = "an ONNX, TFLite or Circle model"  # ONNX has no mark, so it gets every file that has none.
 _FIXED_WIDTHS = {1: 8, 5: 4}
 
 
@@ -26,9 +27,9 @@ def parse_model(content: memoryview) -> tuple[ModelProto, list[memoryview | None
                 model.graph.initializer.add().MergeFromString(rest)
                 raw_data.append(raw[-1] if raw else None)
     except DecodeError as error:
-        raise InvalidModelError(f"it is damaged, or is not an ONNX model ({error}).") from error
+        raise InvalidModelError(f"it is damaged, or is not {_ANY_MODEL} ({error}).") from error
     if not graphs:
-        raise InvalidModelError(f"its {len(content)} bytes hold no graph, so it is cut short or is not an ONNX model.")
+        raise InvalidModelError(f"its {len(content)} bytes hold no graph, so it is cut short or is not {_ANY_MODEL}.")
     return model, raw_data
 
 
@@ -56,7 +57,7 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview |
             value = message[at : at + length]
             if len(value) < length:
                 raise InvalidModelError(
-                    f"it is truncated, or is not an ONNX model: a part needs {length} bytes, "
+                    f"it is truncated, or is not {_ANY_MODEL}: a part needs {length} bytes, "
                     f"but only {len(value)} follow. If it was downloaded or copied, do that again."
                 )
             at += length
