@@ -40,7 +40,7 @@ COLUMNS = [
 
 def difference(answer, expected):
     pairs = ((a.astype(float), b.astype(float)) for a, b in zip(answer, expected, strict=True))
-    return max(np.abs(a - b).max() / np.abs(b).max() if a.shape == b.shape else np.inf for a, b in pairs)
+    return max(np.abs(a - b).max() / (np.abs(b).max() or 1) if a.shape == b.shape else np.inf for a, b in pairs)
 
 
 def measure(folder, threads, runtimes, rounds):
