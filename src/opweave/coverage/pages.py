@@ -91,6 +91,7 @@ def _page(source_format: str, provider: str, group: Sequence[Support]) -> str:
         header = ("operator", "versions", "dtypes that pass", "cases", "limitations")
         parts += [f"## {domain}", _table(header, map(_row, members))]
     if source_format == "circle":
+        parts.append("Circle's compiler calls BATCH_MATMUL BATCHMATMUL, and each custom operator CUSTOM.")
         parts += ["## Virtual nodes", _table(("node of Circle's compiler", "what stands for it"), CIRCLE_VIRTUAL_NODES)]
     return "\n\n".join(parts) + "\n"
 
