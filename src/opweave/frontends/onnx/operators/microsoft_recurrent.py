@@ -2,45 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from opweave import ops
 from opweave.frontends.onnx.inputs import check_floats, check_rank, required
 from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT
 from opweave.frontends.onnx.operators.microsoft_quantization import dynamic_quantize_matmul
-from opweave.frontends.onnx.operators.recurrent import Layer, activations_of, clipped
+from opweave.frontends.onnx.operators.recurrent import (
+    LSTM_ACTIVATIONS,
+    Layer,
+    Product,
+    activations_of,
+    lstm_cells,
+)
 from opweave.frontends.onnx.signatures import Floats, Strings, onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Value
 from opweave.ops import attending_cells, checks, recurrent
-from opweave.ops.recurrent import Activation, Cell
-
-USUAL_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh")
-Product = Callable[[Value, Value], Value]
-
-
-def _cells(
-    layer: Layer,
-    recurrences: Sequence[tuple[Value, Product]],
-    functions: Sequence[Sequence[Activation]],
-    peepholes: Value | None,
-    clip: float | None,
-    coupled: int,
-) -> list[Cell]:
-    peeps = None if peepholes is None else layer.by_direction("P", peepholes, 3 * layer.hidden)
-    return [
-        recurrent.lstm_cell(
-            matrix,
-            clipped(gate, clip),
-            clipped(candidate, clip),
-            output,
-            peepholes=peeps[at] if peeps else None,
-            coupled=bool(coupled),
-            product=product,
-        )
-        for at, ((matrix, product), [gate, candidate, output]) in enumerate(zip(recurrences, functions))
-    ]
 
 
 def _memory_lengths(lengths: Value, memory: Value) -> Value:
@@ -76,7 +55,7 @@ def attention_lstm(
     hidden_size: int | None = None,
     input_forget: bool = False,
 ) -> Sequence[Value]:
-    functions = activations_of(activations, USUAL_ACTIVATIONS, activation_alpha, activation_beta, direction)
+    functions = activations_of(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta, direction)
     layer = Layer(x, recurrences, 4, direction, hidden_size, 0)
     memory, score_weights = required(memory, "M"), required(score_weights, "V")
     check_floats(x, memory)
@@ -102,7 +81,7 @@ def attention_lstm(
     products = [(matrix, ops.matmul) for matrix in layer.recurrent_matrices()]
     cells = [
         attending_cells.attending(cell, contexts[at], parts[at][1], mixings[at] if mixings else None)
-        for at, cell in enumerate(_cells(layer, products, functions, peepholes, clip, input_forget))
+        for at, cell in enumerate(lstm_cells(products, functions, layer.peepholes(peepholes), clip, input_forget))
     ]
     biases = layer.summed_biases(bias)
     states = [layer.initial_states("initial_h", initial_h), layer.initial_states("initial_c", initial_c)]
@@ -153,7 +132,7 @@ def dynamic_quantize_lstm(
     input_forget: bool = False,
 ) -> Sequence[Value]:
     """Unlike LSTM's, these weights have the gates on their last axis."""
-    functions = activations_of(activations, USUAL_ACTIVATIONS, activation_alpha, activation_beta, direction)
+    functions = activations_of(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta, direction)
     layer, count, gates = Layer(x, recurrences, 4, direction, hidden_size, 0), len(functions), 4 * hidden_size
     of_input = _quantized_products("W", weights, weights_scale, weights_zero_point, (count, x.shape[2], gates))
     shape = (count, hidden_size, gates)
@@ -165,5 +144,5 @@ def dynamic_quantize_lstm(
         return product(x, matrix) + biases[at] if biases else product(x, matrix)
 
     states = [layer.initial_states("initial_h", initial_h), layer.initial_states("initial_c", initial_c)]
-    cells = _cells(layer, of_state, functions, peepholes, clip, input_forget)
+    cells = lstm_cells(of_state, functions, layer.peepholes(peepholes), clip, input_forget)
     return layer.unroll(cells, project, sequence_lens, states)

@@ -18,6 +18,9 @@ from opweave.ops import nn, recurrent
 from opweave.ops.ordering import checked_lengths
 from opweave.ops.recurrent import Activation, Cell
 
+LSTM_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh")
+Product = Callable[[Value, Value], Value]
+
 # Each function, with the defaults of the alpha and the beta that it takes. None must be given.
 ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float | None, ...]]] = {
     "Relu": (nn.relu, ()),
@@ -114,6 +117,9 @@ class Layer:
         """For each direction, the bias of the input and that of the recurrence."""
         width = self.gates * self.hidden
         return [ops.split(each, 0, [width, width]) for each in self.by_direction("B", bias, 2 * width)]
+
+    def peepholes(self, given: Value | None) -> Sequence[Value] | None:
+        return None if given is None else self.by_direction("P", given, 3 * self.hidden)
 
     def summed_biases(self, bias: Value | None) -> list[Value] | None:
         return None if bias is None else [first + second for first, second in self.bias_pairs(bias)]
@@ -233,6 +239,27 @@ def gru(
     return layer.run(cells, weights, biases, sequence_lens, initial_h=initial_h)
 
 
+def lstm_cells(
+    recurrences: Sequence[tuple[Value, Product]],
+    functions: Sequence[Sequence[Activation]],
+    peeps: Sequence[Value] | None,
+    clip: float | None,
+    coupled: int,
+) -> list[Cell]:
+    return [
+        recurrent.lstm_cell(
+            matrix,
+            clipped(gate, clip),
+            clipped(candidate, clip),
+            output,  # As in ONNX Runtime, the cell's memory is not clipped.
+            peepholes=peeps[at] if peeps else None,
+            coupled=bool(coupled),
+            product=product,
+        )
+        for at, ((matrix, product), [gate, candidate, output]) in enumerate(zip(recurrences, functions))
+    ]
+
+
 @onnx_op("LSTM", since=1)
 def lstm(
     x: Value,
@@ -254,19 +281,10 @@ def lstm(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> Sequence[Value]:
-    functions = activations_of(activations, ("Sigmoid", "Tanh", "Tanh"), activation_alpha, activation_beta, direction)
+    functions = activations_of(activations, LSTM_ACTIVATIONS, activation_alpha, activation_beta, direction)
     layer = Layer(x, recurrences, 4, direction, hidden_size, layout)
-    peeps = None if peepholes is None else layer.by_direction("P", peepholes, 3 * layer.hidden)
-    cells = [
-        recurrent.lstm_cell(
-            matrix,
-            clipped(gate, clip),
-            clipped(candidate, clip),
-            output,  # As in ONNX Runtime, the cell's memory is not clipped.
-            peepholes=peeps[at] if peeps else None,
-            coupled=input_forget,
-        )
-        for at, (matrix, [gate, candidate, output]) in enumerate(zip(layer.recurrent_matrices(), functions))
-    ]
+    peeps = layer.peepholes(peepholes)
+    matrices = [(matrix, ops.matmul) for matrix in layer.recurrent_matrices()]
+    cells = lstm_cells(matrices, functions, peeps, clip, input_forget)
     biases = layer.summed_biases(bias)
     return layer.run(cells, weights, biases, sequence_lens, initial_h=initial_h, initial_c=initial_c)

@@ -29,10 +29,6 @@ class _Format:
         return 1 << self.bits - 1
 
     @property
-    def has_infinity(self) -> bool:
-        return self.overflow not in (self.largest, self.nan)
-
-    @property
     def has_nan(self) -> bool:
         return self.overflow != self.largest
 
