@@ -7,7 +7,7 @@ import gpus
 import guard_pages
 import pytest
 
-from opweave import passes
+from opweave import limits, passes
 from opweave.ir.verifier import verify
 from opweave.passes import run_rules
 from opweave.providers.cpu import jit
@@ -16,6 +16,7 @@ from opweave.runtime.deferral import RunDeferred
 from opweave.runtime.disk_cache import FOLDER_VARIABLE
 
 os.environ[FOLDER_VARIABLE] = ""  # Tests compile for real, and leave nothing behind.
+limits.UNFORESEEN = ()  # A test that expects an OpweaveError must not pass on a fault of our own.
 signal.signal(signal.SIGINT, signal.default_int_handler)  # Some press Ctrl-C, which a job in the background ignores.
 
 

@@ -49,7 +49,7 @@ def install(side, replace=setattr):
         return ArenaPlan({buffer: slot for slot, buffer in enumerate(plan.slots)}, len(plan.slots), plan.moves)
 
     def run_on_copies(region, inputs, *settings):
-        region._linked[2].clear()  # An arena of an earlier call may be larger than this one needs.
+        region._linked.idle.clear()  # An arena of an earlier call may be larger than this one needs.
         copies = [allocate(x.nbytes).view(x.dtype).reshape(x.shape) for x in inputs]
         for copy, x in zip(copies, inputs):
             copy[...] = x

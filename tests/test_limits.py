@@ -1,10 +1,14 @@
 """Limits, timeouts, and what a server needs."""
 
 import _thread
+import contextlib
+import multiprocessing
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +18,7 @@ from onnx.helper import make_node
 from oracle import declare, ints, make_graph, make_model, normal
 
 import opweave
-from opweave import Limits, OutOfMemoryError, TimedOutError
+from opweave import Limits, OutOfMemoryError, TimedOutError, limits
 from opweave.providers import threads
 from opweave.providers.cpu.machine import executable
 
@@ -68,9 +72,9 @@ def test_calls_count_as_nodes():
 
 
 def test_the_limit_on_nesting_can_be_moved_either_way():
-    for depth, limits in (70, None), (5, Limits(nesting=4)):
+    for depth, chosen in (70, None), (5, Limits(nesting=4)):
         with pytest.raises(opweave.OpweaveError, match=r"see Limits\(nesting"):
-            opweave.load(calls(depth, 1), limits=limits)
+            opweave.load(calls(depth, 1), limits=chosen)
     assert opweave.load(calls(70, 1), limits=Limits(nesting=80)).run([[2.0]])["y"] == -2
     with pytest.raises(opweave.UnsupportedError, match="Python's stack"):
         opweave.load(calls(900, 1), limits=Limits(nesting=1000))
@@ -105,22 +109,114 @@ def test_a_timeout_ends_an_endless_loop(provider):
     assert model.run([np.int64(1)], timeout=60)["end"] == 1
 
 
-def one_long_kernel():
-    """Hours of work, on little memory."""
-    nodes = [make_node("Sub", ["x", "column"], ["gaps"]), make_node("Sin", ["gaps"], ["waves"])]
-    nodes += [make_node("Unsqueeze", ["x", "last"], ["column"]), make_node("ReduceSum", ["waves", "last"], ["y"])]
-    return make_model([nodes[2], *nodes[:2], nodes[3]], [declare("x", "f", ["n"])], ["y"], {"last": ints(-1)})
+# What ends a kernel that is hours of work on little memory, and what it gives.
+LONG_KERNELS = {
+    "rows": ([make_node("ReduceSum", ["waves", "last"], ["y"])], lambda _, waves: waves.sum(1)),
+    "one sum": ([make_node("ReduceSum", ["waves"], ["y"])], lambda _, waves: waves.sum()),
+    "one maximum": ([make_node("ReduceMax", ["waves"], ["y"])], lambda _, waves: waves.max()),
+}
 
 
 @pytest.mark.parametrize("count", [1, 3])
-def test_a_timeout_and_ctrl_c_each_end_one_long_kernel(count):
-    model, x = opweave.load(one_long_kernel(), threads=count), normal(4_000_000)
+@pytest.mark.parametrize(("ending", "expected"), LONG_KERNELS.values(), ids=LONG_KERNELS)
+def test_a_timeout_and_ctrl_c_each_end_one_long_kernel(ending, expected, count):
+    nodes = [make_node("Unsqueeze", ["x", "last"], ["column"]), make_node("Sub", ["x", "column"], ["gaps"])]
+    nodes += [make_node("Sin", ["gaps"], ["waves"]), *ending]
+    content = make_model(nodes, [declare("x", "f", ["n"])], ["y"], {"last": ints(-1), "zero": ints(0)})
+    model, x = opweave.load(content, threads=count), normal(4_000_000)
     with pytest.raises(TimedOutError):
         model.run([x], timeout=0.01)
-    threading.Timer(0.01, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.02, _thread.interrupt_main).start()
         model.run([x], timeout=30)
-    np.testing.assert_allclose(model.run([x[:9]])["y"][:, 0], np.sin(x[:9] - x[:9, None]).sum(1), atol=1e-5)
+    np.testing.assert_allclose(model.run([x[:9]])["y"].ravel(), expected(x[:9], np.sin(x[:9] - x[:9, None])), atol=1e-5)
+
+
+def test_a_long_scatter_pauses_and_keeps_its_order(monkeypatch):
+    inputs = [declare("x", "f", [9]), declare("places", np.int64, ["n"]), declare("new", "f", ["n"])]
+    scatter = make_model([make_node("ScatterElements", ["x", "places", "new"], ["y"])], inputs, ["y"])
+    monkeypatch.setattr(executable, "CYCLES_PER_PAUSE", 50_000)
+    monkeypatch.setattr(executable, "check_time", pauses := mock.Mock())
+    feeds = [normal(9), np.arange(900_000) % 9, normal(900_000)]
+    np.testing.assert_equal(opweave.load(scatter, threads=3).run(feeds)["y"], feeds[2][-9:])
+    assert pauses.call_count > 20
+
+
+def test_loading_has_a_limit_on_its_time():
+    with pytest.raises(TimedOutError, match=r"loading took more than the limit of 0\.01; see Limits\(load_seconds"):
+        opweave.load(calls(30, 2), limits=Limits(load_seconds=0.01))
+
+
+@contextlib.contextmanager
+def a_run_that_holds_the_state():
+    """Gives a model that adds up what it is fed, while another thread is in the midst of feeding it."""
+    inputs = [declare("x", "f", [1]), declare("old", "f", [1])]
+    model = opweave.load(make_model([make_node("Add", ["x", "old"], ["new"])], inputs, ["new"]), carry={"new": "old"})
+    model.run([[1.0], [2.0]])
+    began, may_end = threading.Event(), threading.Event()
+
+    class Slow:
+        def __array__(self, dtype=None, copy=None):
+            began.set()
+            may_end.wait()
+            return np.float32([100])
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(model.run, [Slow()])
+        began.wait()
+        try:
+            yield model
+        finally:
+            may_end.set()
+
+
+def test_a_timeout_ends_the_wait_for_another_run():
+    with a_run_that_holds_the_state() as model, pytest.raises(TimedOutError):
+        model.run([[1.0]], timeout=0.01)
+    assert model.run([[1.0]], ["new"])["new"] == 104
+
+
+def test_a_child_of_fork_does_not_wait_for_its_parents_run():
+    with a_run_that_holds_the_state() as model:
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: np.testing.assert_equal(model.run([[1.0]], ["new"], timeout=10)["new"], [4])
+        )
+        child.start()
+        child.join()
+    assert child.exitcode == 0
+
+
+def test_a_dropped_model_gives_back_its_weights_and_its_threads():
+    script = """
+import gc, threading, weakref, opweave
+from networks import normal, residual_network
+from opweave.providers.cpu import assembler
+gc.disable()
+allocate, weights = assembler.allocate_lasting, []
+assembler.allocate_lasting = lambda size: weights.append(weakref.ref(block := allocate(size))) or block
+model = opweave.load(residual_network(), threads=3)
+for _ in range(3):
+    model.run([normal(4, 3, 90, 90)])
+workers = [each for each in threading.enumerate() if each.name.startswith("opweave")]
+assert len(workers) == 2 and weights[0]() is not None
+del model
+assert weights[0]() is None
+for each in workers:
+    each.join()
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True, timeout=120)
+
+
+@pytest.mark.parametrize(("raised", "seen"), [(KeyError, opweave.OpweaveError), (MemoryError, OutOfMemoryError)])
+def test_a_fault_that_nothing_foresaw_is_still_one_of_our_errors(raised, seen, monkeypatch):
+    model = opweave.load(FILLED)
+    monkeypatch.setattr(limits, "UNFORESEEN", (LookupError,))
+    with (
+        mock.patch.object(executable.NativeRegion, "run", side_effect=raised("this")),
+        pytest.raises(seen, match=r"model in memory.*this"),
+    ):
+        model.run([ints(3)])
+    assert model.run([ints(3)])["b"].sum() == 3
 
 
 @pytest.mark.parametrize("count", [1, 3])

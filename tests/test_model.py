@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,7 +18,7 @@ from oracle import assert_close, assert_matches_onnxruntime, declare, make_model
 import opweave
 from opweave.frontends import files
 from opweave.providers.cpu.machine.arena import Arena
-from opweave.providers.cpu.machine.pool import POOL
+from opweave.providers.cpu.machine.pool import shared_pool
 
 
 def sum_model(a=("n",), b=("n",)):
@@ -138,9 +140,9 @@ def test_workers_do_a_share_of_the_work():
     model, image = opweave.load(residual_network(), threads=2), normal(8, 3, 200, 200)
     for _ in range(200):
         model.run([image])
-        if POOL.tasks_done(thread=1):
+        if shared_pool().tasks_done(thread=1):
             break
-    assert POOL.tasks_done(thread=1)
+    assert shared_pool().tasks_done(thread=1)
 
 
 def test_a_model_runs_alone_when_no_thread_can_be_started(monkeypatch):
@@ -184,6 +186,39 @@ def test_external_data_behind_links_as_in_a_hugging_face_cache(tmp_path, monkeyp
     assert_close(model.run(feeds)["logits"], run_onnxruntime(residual_network(), feeds)[0])
     with pytest.raises(opweave.InvalidModelError, match=r"weights\.bin was overwritten"):
         model.run(feeds, outputs=["stem"])
+
+
+def test_a_hugging_face_cache_may_share_blobs_among_repositories(tmp_path):
+    repository = tmp_path / "models--someone--network"
+    for folder in (snapshot := repository / "snapshots/abc/onnx", repository / "blobs", tmp_path / "blobs/77"):
+        folder.mkdir(parents=True)
+    save_with_external_data(snapshot)
+    (snapshot / "model.onnx").rename(repository / "blobs/1")
+    (snapshot / "weights.bin").rename(tmp_path / "blobs/77/7")
+    (repository / "blobs/2").symlink_to("../../blobs/77/7")
+    (snapshot / "model.onnx").symlink_to("../../../blobs/1")
+    (snapshot / "weights.bin").symlink_to("../../../blobs/2")
+    assert opweave.load(snapshot / "model.onnx").outputs[0].name == "logits"
+
+
+@pytest.mark.parametrize("name", ["weights.bin", "variables", "variables/variables.index"])
+def test_a_link_cannot_lead_out_of_the_models_folder(name, tmp_path):
+    source = folder = shutil.copytree(Path(__file__).parents[1] / "examples/digits/digits_savedmodel", tmp_path / "in")
+    source = save_with_external_data(folder) if name == "weights.bin" else source
+    (folder / name).symlink_to((folder / name).rename(folder / "moved"))
+    opweave.load(source)
+    (folder / "moved").symlink_to((folder / "moved").rename(tmp_path / "outside"))
+    with pytest.raises(opweave.InvalidModelError, match=r"leads by a link to .*outside"):
+        opweave.load(source)
+
+
+def test_a_pipe_among_a_models_files_is_not_waited_for(tmp_path):
+    path = save_with_external_data(tmp_path)
+    (tmp_path / "weights.bin").unlink()
+    for name, source in (("weights.bin", path), ("saved_model.pb", tmp_path)):
+        os.mkfifo(tmp_path / name)
+        with pytest.raises(opweave.InvalidModelError, match="is not an ordinary file"):
+            opweave.load(source)
 
 
 def test_faults_of_external_data(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import numbers
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -13,29 +14,36 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from opweave.errors import InvalidInputError, TimedOutError, UnsupportedError
+from opweave.errors import InvalidInputError, OpweaveError, OutOfMemoryError, TimedOutError, UnsupportedError, printable
 
 MIN_COUNTED_BYTES = 1 << 16  # For a smaller tensor, adding up the others would take longer than making it.
+SECONDS_BETWEEN_CHECKS = 0.05
+# What a fault of opweave's own would raise. A caller's signal handler or warning filter raises other kinds.
+UNFORESEEN: tuple[type[Exception], ...] = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, NotImplementedError),
+    *(StopIteration, SystemError, TypeError, ValueError),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """For `load`. Each is checked before anything is allocated for it."""
+    """For `load`. Sizes are checked before anything is allocated for them."""
 
     tensor_bytes: int = 1 << 40
     memory_bytes: int | None = None  # For the weights and tensors of one run. None for the machine's or container's.
     nodes: int = 2_000_000  # With every call of a function counted.
     nesting: int = 64  # Of subgraphs and functions.
+    load_seconds: float = 3600  # A model's initialiser may be an endless loop.
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not (type(value) is int and value > 0) and not (value is None and name == "memory_bytes"):
-                raise InvalidInputError(f"the limit {name} is {value!r:.60}, but it must be a positive int.")
+            kinds, wanted = ((int, float), "number") if name == "load_seconds" else ((int,), "int")
+            if not (type(value) in kinds and value > 0) and not (value is None and name == "memory_bytes"):
+                raise InvalidInputError(f"the limit {name} is {value!r:.60}, but it must be a positive {wanted}.")
 
 
 class _InForce(NamedTuple):
     limits: Limits
-    timeout: float = math.inf
     deadline: float = math.inf
 
 
@@ -48,18 +56,26 @@ def current_limits() -> Limits:
 
 
 @contextlib.contextmanager
-def enforcing(file: str, limits: Limits, timeout: float | None = None) -> Iterator[None]:
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+def enforcing(file: str, limits: Limits, timeout: float | None = None, *, is_load: bool = False) -> Iterator[None]:
+    """Around all that is done for a caller. Whatever the file and the feeds hold, it fails with an `OpweaveError`."""
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
         raise InvalidInputError(f"timeout is {timeout!r:.60}, but it must be None or a positive number of seconds.")
-    token = _in_force.set(
-        _InForce(limits) if timeout is None else _InForce(limits, timeout, time.monotonic() + timeout)
-    )
+    seconds = limits.load_seconds if is_load else timeout
+    token = _in_force.set(_InForce(limits, math.inf if seconds is None else time.monotonic() + float(seconds)))
     try:
         yield
     except _Late:
-        raise TimedOutError(f"{file}: the run was stopped after its timeout of {timeout:g} s.") from None
+        late = f"loading took {beyond('load_seconds')}" if is_load else f"the run passed its timeout of {timeout:g} s"
+        raise TimedOutError(f"{file}: {late}.") from None
     except RecursionError:
         raise UnsupportedError(f"{file} is nested more deeply than Python's stack allows.") from None
+    except OpweaveError:
+        raise
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{file} needs more memory than could be had. {error}".strip()) from None
+    except UNFORESEEN as error:
+        cause = printable(f"{type(error).__name__}: {error}")
+        raise OpweaveError(f"{file}: opweave has no check for what is wrong here, and met {cause:.300}") from error
     finally:
         _in_force.reset(token)
 

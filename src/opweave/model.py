@@ -63,7 +63,7 @@ def load(
     placement = Placement(providers, strict=strict, precision=precision)
     if limits is not None and not isinstance(limits, Limits):
         raise InvalidInputError(f"limits is {limits!r:.60}, but it must be None or an opweave.Limits.")
-    with enforcing((files := files_of(source)).name, limits or DEFAULT_LIMITS):
+    with enforcing((files := files_of(source)).name, limits or DEFAULT_LIMITS, is_load=True):
         read = (cache := ModelCache(files, signature, placement)).read()
         if read.pruner is not None and isinstance(shapes, Mapping):
             shapes = {_input_name(read, name): shape for name, shape in shapes.items()}
@@ -132,11 +132,11 @@ class Model:
         DLPack arrays that can be fed again. After `timeout` seconds, it stops with a `TimedOutError`.
         """
         held = self._open or self._held()
-        is_plain = signature is None and type(targets) is tuple and not targets and not on_device
-        if is_plain and timeout is None and (shortcut := held.shortcut) and (results := shortcut(feeds, outputs)):
+        is_plain = signature is None and type(targets) is tuple and not targets and not on_device and timeout is None
+        if is_plain and (shortcut := held.shortcut) and (results := shortcut(feeds, outputs)):
             return results
         with enforcing(self._file, self._limits, timeout):
-            return self._run_checked(held, feeds, outputs, targets, signature, on_device, is_plain)
+            return self._run_checked(held, feeds, outputs, targets, signature, on_device)
 
     def _run_checked(
         self,
@@ -146,7 +146,6 @@ class Model:
         targets: Any,
         signature: str | None,
         on_device: bool,
-        is_plain: bool,
     ) -> dict[str, Any]:
         entries = held.default if signature is None else held.entries(signature)
         wanted = entries.declared if outputs is None else _names("outputs", outputs)
@@ -159,7 +158,8 @@ class Model:
         if (carrier := self._carrier) is None or entries is not held.default:
             arrays, shapes = self._checked(entries, feeds)
             results = self._run(entries, arrays, shapes, wanted, targets, on_device)
-            if is_plain and self._limits == DEFAULT_LIMITS:  # The shortcut puts no others in force.
+            # The shortcut puts no other limits in force.
+            if signature is None and not targets and not on_device and self._limits == DEFAULT_LIMITS:
                 self._notice_repeats(held, feeds, arrays, outputs, (wanted, (), shapes))
         else:
             is_short = isinstance(feeds, list | tuple) and len(feeds) == len(carrier.uncarried)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -12,13 +11,14 @@ from opweave.ir.containers import ItemType, covering
 from opweave.ir.device_arrays import DeviceArray, Growing, on_host
 from opweave.ir.dtypes import STRING, Array
 from opweave.ir.prims.state import RESHAPED, has_sizes
+from opweave.providers.locks import Lock
 
 
 class ModelState:
     def __init__(self, initial: Mapping[str, Array]) -> None:
         self.initial = dict(initial)
         self.resources = dict(initial)  # Replaced as a whole, so a run that only reads needs no lock.
-        self.lock = threading.RLock()  # Held by runs that change the state.
+        self.lock = Lock()  # Held by runs that change the state.
         self.changing: frozenset[str] = frozenset()
         self._written: set[str] = set()
 

@@ -70,7 +70,7 @@ class _CarriedFiles(Files):
     def has(self, location: str) -> bool:
         return self._folder is not None and self._folder / location in self._carried
 
-    def _read(self, path: Path) -> memoryview:
+    def _read_other(self, path: Path) -> memoryview:
         if path not in self._carried:
             raise InvalidModelError(f"{printable(str(path))} was not among the model's files when it was pickled.")
         return memoryview(self._carried[path])

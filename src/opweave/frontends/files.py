@@ -22,6 +22,21 @@ def _model_file(folder: Path) -> Path:
     raise InvalidModelError(f"{printable(str(folder))} is a folder with no saved_model.pb in it.{hint}")
 
 
+def _check_is_file(path: Path) -> None:
+    """Reading a pipe or a device might never end."""
+    if os.path.exists(path) and not path.is_file():
+        raise InvalidModelError(f"{printable(str(path))} is not an ordinary file.")
+
+
+def _homes(model: Path) -> list[Path]:
+    """Where a model's other files may really lie: beside it, beside what it links to, or among a hub's blobs."""
+    folder = model.absolute().parent.resolve()
+    repositories = [each.parent for each in folder.parents if each.name == "snapshots" and "--" in each.parent.name]
+    # A Hugging Face cache has blobs for each repository, and others that all share.
+    blobs = [owner / "blobs" for repository in repositories for owner in (repository, repository.parent)]
+    return [folder, model.resolve().parent, *blobs]
+
+
 class Files:
     def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
         self._mapped: list[tuple[Path, os.stat_result]] = []
@@ -34,8 +49,10 @@ class Files:
             # Links are left as they are: in a Hugging Face cache, a model's other files lie beside the link.
             path = Path(source)
             self.name = printable(path.name or path.absolute().name)
-            path = _model_file(path) if os.path.isdir(path) else path
+            if os.path.isdir(path):
+                _check_is_file(path := _model_file(path))
             self.stem, self._folder, self.content = path.stem, path.absolute().parent, self._read(path)
+            self._homes = _homes(path)
         else:
             raise InvalidInputError(f"source is of type {type(source).__name__}, but it must be a path or bytes.")
 
@@ -47,7 +64,7 @@ class Files:
         if strictest.anchor or ".." in strictest.parts:
             raise InvalidModelError(f"its data is in {quoted(location)}, but must be within the model's folder.")
         if location not in self._beside:
-            self._beside[location] = self._read(self._folder / location)
+            self._beside[location] = self._read_other(self._folder / location)
         return self._beside[location]
 
     @property
@@ -84,6 +101,13 @@ class Files:
             same_file = now is not None and os.path.samestat(before, now)
             if now and same_file and (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
                 raise InvalidModelError(f"{printable(str(path))} was overwritten after it was loaded. Load it again.")
+
+    def _read_other(self, path: Path) -> memoryview:
+        _check_is_file(path)
+        if os.path.exists(path) and not any(map(path.resolve().is_relative_to, self._homes)):
+            found = f"{printable(str(path))} leads by a link to {printable(str(path.resolve()))}"
+            raise InvalidModelError(f"{found}, but must be within the model's folder. Put a copy there.")
+        return self._read(path)
 
     def _read(self, path: Path) -> memoryview:
         try:

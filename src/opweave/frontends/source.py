@@ -77,17 +77,17 @@ class SourceGraph:
     outer: tuple[str, ...] = field(init=False)  # Names that it reads and does not define.
 
     def __post_init__(self) -> None:
-        self.producers = {}
+        self.producers, self._given = {}, frozenset(self.inputs)
         for operation in self.operations:
             for name in filter(None, operation.outputs):
-                if name in self.producers or name in self.constants or name in self.inputs:
+                if self.defines(name):
                     raise InvalidModelError(f"{operation.source}:\n  {quoted(name)} is already defined in its graph.")
                 self.producers[name] = operation
         read = [name for operation in self.operations for name in operation.reads()] + list(self.outputs)
         self.outer = tuple(dict.fromkeys(name for name in read if not self.defines(name)))
 
     def defines(self, name: str) -> bool:
-        return name in self.producers or name in self.constants or name in self.inputs
+        return name in self.producers or name in self.constants or name in self._given
 
     def needed_for(self, names: Iterable[str]) -> list[Operation]:
         """The operations that these values depend on, each after its inputs and otherwise in the file's order."""

@@ -86,8 +86,12 @@ class Schedule:
     shares_reduction: bool  # A unit begins with a reduction, so it should not be cut into smaller ones.
 
 
+def _loops_of(nest: Nest) -> list[Loop]:
+    return merged_loops(nest.variables, [nest.offset, *indices_in(nest.value)])
+
+
 def schedule(nest: Nest, lanes: int) -> Schedule:
-    loops = merged_loops(nest.variables, [nest.offset, *indices_in(nest.value)])
+    loops = _loops_of(nest)
     if nest.is_ordered:
         is_row = bool(loops) and stride_along(nest.offset, loops[-1].variable) == 1
         return Schedule(loops[:-1], loops[-1:], False) if is_row else Schedule(loops, [], False)
@@ -113,10 +117,13 @@ class Turn:
     written: Loop
 
 
+def _loops_of_map(nest: Nest) -> list[Loop]:
+    """There are none for a nest that reduces, or whose order matters."""
+    return [] if nest.is_ordered or any(isinstance(part, Fold) for part in walk(nest.value)) else _loops_of(nest)
+
+
 def find_turn(nest: Nest, lanes: int) -> Turn | None:
-    if nest.is_ordered or any(isinstance(part, Fold) for part in walk(nest.value)):
-        return None
-    loops, offsets = merged_loops(nest.variables, [nest.offset, *indices_in(nest.value)]), offsets_in(nest.value)
+    loops, offsets = _loops_of_map(nest), offsets_in(nest.value)
     long = [loop for loop in loops if typical(loop.extent) >= min(lanes, 8)]
     written = next((loop for loop in long if stride_along(nest.offset, loop.variable) == 1), None)
     read = min(long, key=lambda loop: vector_cost(loop, offsets, lanes), default=None)
@@ -135,9 +142,7 @@ class Weave:
 
 
 def find_weave(nest: Nest, lanes: int) -> Weave | None:
-    if nest.is_ordered or any(isinstance(part, Fold) for part in walk(nest.value)):
-        return None
-    loops = merged_loops(nest.variables, [nest.offset, *indices_in(nest.value)])
+    loops = _loops_of_map(nest)
     if len(loops) < 2 or loops[-1].extent not in range(2, MAX_WOVEN + 1) or typical(loops[-2].extent) < lanes:
         return None
     *outer, long, short = loops

@@ -14,6 +14,7 @@ from opweave.ir.origins import Origins
 from opweave.ir.primitive import Primitive, mentioned_symbols
 from opweave.ir.prims.control import Composite
 from opweave.ir.prims.leaves import Constant
+from opweave.limits import check_time
 
 MAX_ORIGINS = 64  # Source nodes that one node answers for. The rest are reported as folded.
 
@@ -100,6 +101,7 @@ def rebuilt(graph: Graph, new: RewritingGraph, build: Callable[[Node, Any], Sequ
     values = {value: new.add_input(value.type) for value in graph.inputs}
     new.uses.update({values[value]: uses[value] for value in graph.inputs})
     for node in graph.nodes:
+        check_time()
         new.origins = node.origins
         inputs = [values[value] for value in node.inputs]
         for old, value in zip(node.outputs, build(node, inputs), strict=True):

@@ -235,7 +235,8 @@ class _Assembler:
         if launch.kernel not in self.kernels:
             self.kernels[launch.kernel] = self.new_registers()
         scratch = self.dim(0) if launch.scratch is None else self._address(launch.scratch)
-        listed = [self.dim(launch.units), self.dim(launch.unit_cost), scratch, self.dim(launch.scratch_bytes)]
+        threads = self.dim(1 if launch.is_ordered else tape.THREADS.dim)
+        listed = [threads, self.dim(launch.units), self.dim(launch.unit_cost), scratch, self.dim(launch.scratch_bytes)]
         listed += [self._address(each) if isinstance(each, Buffer) else self._atom(each) for each in launch.arguments]
         position = self.write(Op.LAUNCH, self.kernels[launch.kernel], 0, len(listed), launch.faults)
         self.launches.append((position, listed))

@@ -145,6 +145,7 @@ def _as_one_launch(lowering: Lowering, chain: Sequence[_Stage]) -> list[Step]:
                 set_word(block, place, emitter.index(each.dim))
             else:
                 f.store(moved[each].address(emitter) if each in moved else emitter.pointer(each), block.at(place, I64))
+        set_word(block, 0, 0)
         set_word(own_scratch[at], 0, -1)
         units = size(bands.block_units)
         f.call(launch.kernel, None, block, first_block * units, end_block * units, own_scratch[at])

@@ -8,12 +8,12 @@ import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from llvmlite import binding as llvm
 
+from opweave.providers.cpu.machine.watching import watched
 from opweave.providers.cpu.target import Target
 from opweave.providers.locks import COMPILING
 from opweave.providers.threads import default_threads
@@ -62,36 +62,22 @@ def compile_object(text: str, target: Target) -> bytes:
 
 def compile_objects(text: str, target: Target) -> tuple[bytes, ...]:
     """A large module is cut into parts, which are compiled side by side."""
-    count = min(default_threads(), MAX_PARTS, text.count("\n") // MIN_LINES_FOR_A_PART)
-    if count < 2:
+    count = min(MAX_PARTS, text.count("\n") // MIN_LINES_FOR_A_PART)
+    if count < 2 or (count := min(count, default_threads())) < 2:
         return (compile_object(text, target),)
     with ExitStack() as held:
         modules = [held.enter_context(prepared(part, target)) for part in _parts(text, count)]
-        machines = [target_machine(target, number) for number in range(count)]
-        with ThreadPoolExecutor(count) as pool:
-            try:
-                jobs = [pool.submit(_emit, machine, module) for machine, module in zip(machines, modules)]
-            except RuntimeError:  # No thread can be started, as while Python shuts down.
-                jobs = []
-            _outlast(jobs)
-        return tuple(job.result() for job in jobs) or (compile_object(text, target),)
-
-
-def _outlast(jobs: list[Future[bytes]]) -> None:
-    """Ctrl-C takes effect only when they are done, as it frees the modules that they work on."""
-    try:
-        wait(jobs)
-    except BaseException:
-        _outlast(jobs)
-        raise
+        works = [functools.partial(_emit, target_machine(target, at), module) for at, module in enumerate(modules)]
+        return tuple(watched(works))
 
 
 def _parts(text: str, count: int) -> list[str]:
     """Of about equal length. Each declares the functions of the others."""
     functions = _FUNCTION.findall(text)
-    parts: list[set[str]] = [set() for _ in range(count)]
+    parts, lengths = [set[str]() for _ in range(count)], [0] * count
     for function in sorted(functions, key=len, reverse=True):
-        min(parts, key=lambda part: sum(map(len, part))).add(function)
+        parts[shortest := lengths.index(min(lengths))].add(function)
+        lengths[shortest] += len(function)
 
     def declared(function: str) -> str:
         return function[: function.index("{\n")].replace("define", "declare", 1)

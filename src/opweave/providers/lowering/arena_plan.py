@@ -100,17 +100,21 @@ def _needed_by(body: Sequence[Step]) -> set[object]:
     return _live_before(body, set(), set())
 
 
+def _temporaries(step: Step) -> Iterable[Temporary]:
+    return (each for part in accesses(step) for each in part if isinstance(each, Temporary))
+
+
 def _measure(steps: Sequence[Step], spans: dict[Buffer, list[int]], time: int) -> int:
     """Note the first and last time at which each buffer is touched. Gives the time after the steps."""
     for step in steps:
         time += 1
-        for buffer in (each for part in accesses(step) for each in part if isinstance(each, Temporary)):
+        for buffer in _temporaries(step):
             spans.setdefault(buffer, [time, time])[1] = time
         if isinstance(step, tape.Branch):
             time = _measure(step.if_false, spans, _measure(step.if_true, spans, time))
         elif isinstance(step, tape.Repeat):
             start, time = time, _measure(step.body, spans, time) + 1
-            for span in spans.values():
-                if span[0] <= start <= span[1]:  # It is needed again in the next iteration.
-                    span[1] = time
+            for buffer in (each for inner in (step, *tape.nested(step.body)) for each in _temporaries(inner)):
+                if spans[buffer][0] <= start:  # It is needed again in the next iteration.
+                    spans[buffer][1] = time
     return time

@@ -16,6 +16,7 @@ from opweave.ir.graph import Graph, Node, Value
 from opweave.ir.origins import Origins
 from opweave.ir.prims.movement import Reshape
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 from opweave.loops.composition import Composer
 from opweave.loops.fusion import Access, Role, plan_fusion
 from opweave.loops.nest import Nest
@@ -72,6 +73,7 @@ class BaseLowering(ABC):
         self._epilogues |= fusion.epilogues
         outer_origins = self.origins
         for node in fusion.kernels:
+            check_time()
             self.origins = node.origins
             if node in lowerers:
                 lowerers[node].lower(self, node)

@@ -53,6 +53,7 @@ class Launch:
     faults: tuple[Fault, ...]
     origins: Origins
     operations: Dim = field(default=0, kw_only=True)  # For a profile.
+    is_ordered: bool = field(default=False, kw_only=True)  # Its units must be done one after another.
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ from opweave.providers.scalars import arithmetic, numbers
 from opweave.providers.scalars.evaluation import Evaluator
 from opweave.providers.scalars.registers import I64, PTR, Number, Reg, Type
 
-TERMS_PER_BLOCK = 512
+TERMS_PER_BLOCK, TERMS_PER_POLL = 512, 1 << 14
 TO_OPERAND = "to_operand"  # A function of this provider's own: see `Function.to_operands`.
 
 
@@ -130,6 +130,10 @@ class Emitter(Evaluator):
                 set_word(self._block, 1, witness)
                 set_word(self._block, 2, limit)
             f.leave()
+
+    def leave_if_cancelled(self) -> None:
+        with self.f.when(self.f.emit(I64, f"load atomic i64, {self._block} monotonic, align 8").differs(0)):
+            self.f.leave()
 
     def size(self, dim: Dim) -> Any:
         """Like `index`, but a constant stays a Python int."""
@@ -309,6 +313,8 @@ class _FoldWriter:
         step = self.width if self.has_own_lanes and len(loops) == 1 else 1
 
         def run(start: Number, count: Number, into: Local) -> None:
+            if dims.bounds(dims.product(each.extent for each in loops))[1] > TERMS_PER_POLL:
+                emitter.leave_if_cancelled()
             if len(loops) == 1 and self.has_own_lanes:
                 is_exact = isinstance(extent, int) and extent % step == 0
                 emitter.vector_loop(loop.variable, start, count, step, lambda: self._add_term(into), is_exact)
@@ -320,8 +326,8 @@ class _FoldWriter:
                     into.set(self._combined(into.get(), self.over(loops[1:])))
 
         with emitter.scope(zeros(loop)):
-            block = TERMS_PER_BLOCK * step
-            if self.fold.function != "add" or self.fold.dtype not in INEXACT or dims.bounds(loop.extent)[1] <= block:
+            rounds = self.fold.function == "add" and self.fold.dtype in INEXACT
+            if dims.bounds(loop.extent)[1] <= (block := (TERMS_PER_BLOCK if rounds else TERMS_PER_POLL) * step):
                 run(0, extent, total)
             else:
                 with f.loop(0, extent, block) as start:

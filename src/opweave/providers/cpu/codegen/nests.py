@@ -30,7 +30,7 @@ def write_nest(emitter: Emitter, nest: Nest, *, is_whole: bool = False) -> tuple
     is_empty = dims.equal(dims.product(loop.extent for loop in plan.outer + plan.inner), 0)
     if is_empty == 1:
         return 0, 0
-    span = (0, emitter.size(units)) if nest.is_ordered or is_whole else (emitter.begin, emitter.end)
+    span = (0, emitter.size(units)) if is_whole else (emitter.begin, emitter.end)
 
     def store() -> None:
         emitter.store(nest.buffer, nest.offset, nest.value)
@@ -56,7 +56,7 @@ def write_nest(emitter: Emitter, nest: Nest, *, is_whole: bool = False) -> tuple
     elements = elements if chunks is None else dims.minimum(elements, CHUNK)
     work = operation_count(nest.value)
     cost = (elements * 16 + work if plan.shares_reduction else elements * work) // emitter.target.lanes + 4
-    return (1 if nest.is_ordered else units) * (1 - is_empty), cost
+    return units * (1 - is_empty), cost
 
 
 def _most_vectors(nest: Nest, variable: dims.Symbol) -> int:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,21 @@ from opweave.limits import check_time, excess
 from opweave.providers.cpu.machine.arena import Arena
 from opweave.providers.cpu.machine.linking import link
 from opweave.providers.cpu.machine.native import native_machine
-from opweave.providers.cpu.machine.pool import POOL
-from opweave.providers.cpu.machine.program import CYCLES_PER_PAUSE, Header, Op, Program
+from opweave.providers.cpu.machine.pool import Pool, shared_pool
+from opweave.providers.cpu.machine.program import CYCLES_PER_PAUSE, Header, LaunchWord, Op, Program
+from opweave.providers.cpu.machine.watching import watched
 
 # Plain ints are quicker to look up.
 _POSITION, _THREADS, _FLUSHES = map(int, (Header.POSITION, Header.THREADS, Header.FLUSHES_DENORMALS))
 _copy = np.ndarray.copy
+
+
+class Linked(NamedTuple):
+    execute: Any  # The machine's entry point.
+    registers: Array  # Their first values.
+    idle: list[Arena]
+    pool: Pool
+    library: Any  # The kernels' code.
 
 
 @dataclass(frozen=True)
@@ -33,32 +42,31 @@ class NativeRegion:
         self._linked  # noqa: B018  Link now, so that threads never race to.
 
     @cached_property
-    def _linked(self) -> tuple[Any, Array, list[Arena], Any]:
-        """The machine's entry point, the first values of the registers, the idle arenas and the kernels' code."""
-        program = self.program
+    def _linked(self) -> Linked:
+        program, pool = self.program, shared_pool()
         library = link(program.images, {name for _, name in program.kernel_addresses}) if program.images else None
         registers = program.registers.copy()
-        registers[Header.CODE], registers[Header.POOL] = program.code.ctypes.data, POOL.address
+        registers[Header.CODE], registers[Header.POOL] = program.code.ctypes.data, pool.address
         registers[Header.ARGUMENT_BLOCK] = program.argument_block
         registers[Header.CYCLES_PER_PAUSE] = CYCLES_PER_PAUSE
         for register, name in program.kernel_addresses:
             registers[register] = library[name]  # type: ignore[index]
         for register, offset in program.constant_addresses:
             registers[register] = program.constants.ctypes.data + offset
-        return native_machine(program.machine).execute, registers, [], library
+        return Linked(native_machine(program.machine).execute, registers, [], pool, library)
 
     def run(self, inputs: Sequence[Array], bindings: Bindings, threads: int, flush_denormals: bool) -> list[Array]:
         arena = self._arena_for(bindings, threads, flush_denormals)
         for register, array in zip(self.program.inputs, inputs):
             arena.registers[register] = id(array)
-        return self._finish(arena, self._linked[0](arena.address), bindings)
+        return self._finish(arena, self._linked.execute(arena.address), bindings)
 
     def repeater(
         self, bindings: Bindings, threads: int, flush_denormals: bool
     ) -> Callable[[Sequence[Array]], list[Array]]:
         """`run` for many calls with the same settings. An arena that last served it needs only its inputs."""
-        (execute, _, idle, _), places, end = self._linked, tuple(enumerate(self.program.inputs)), self.program.end
-        token = object()
+        execute, idle, token = self._linked.execute, self._linked.idle, object()
+        places, end = tuple(enumerate(self.program.inputs)), self.program.end
 
         def run(inputs: Sequence[Array]) -> list[Array]:
             try:
@@ -81,11 +89,11 @@ class NativeRegion:
         return run
 
     def _arena_for(self, bindings: Bindings, threads: int, flush_denormals: bool) -> Arena:
-        program, (_, first_registers, idle, _) = self.program, self._linked
+        program = self.program
         try:
-            arena = idle.pop()
+            arena = self._linked.idle.pop()
         except IndexError:
-            arena = Arena(first_registers, program.slots, program.results)
+            arena = Arena(self._linked.registers, program.slots, program.results)
         if arena.given:
             arena.take_back()
         registers = arena.registers
@@ -97,10 +105,10 @@ class NativeRegion:
 
     def _finish(self, arena: Arena, position: int, bindings: Bindings) -> list[Array]:
         """From where the machine first stopped. An arena that sees an error is not used again."""
-        program, (execute, _, idle, _), registers = self.program, self._linked, arena.registers
+        program, registers = self.program, arena.registers
         while position != program.end:
             registers[_POSITION] = self._attend(position, arena)
-            position = execute(arena.address)
+            position = self._resume(arena)
         for symbol, register in program.exports:
             bindings[symbol] = registers[register]
         try:
@@ -110,8 +118,16 @@ class NativeRegion:
         except (MemoryError, ValueError):  # NumPy refuses a vast shape even if it is empty.
             raise OutOfMemoryError("the model ran, but there is no memory left for its results.") from None
         arena.set_for = None
-        idle.append(arena)
+        self._linked.idle.append(arena)
         return results
+
+    def _resume(self, arena: Arena) -> int:
+        """The machine stops before a kernel whose least unit is long, such as the sum of a vast row."""
+        code, registers, execute = self.program.code, arena.registers, partial(self._linked.execute, arena.address)
+        op, _, listed = code[registers[_POSITION] :][:3].tolist()
+        if op == Op.LAUNCH and registers[code[listed + LaunchWord.UNIT_COST]] > CYCLES_PER_PAUSE:
+            return watched([execute], cancel=partial(registers.__setitem__, self.program.argument_block, -1))[0]
+        return execute()
 
     def _attend(self, position: int, arena: Arena) -> int:
         """Do what the machine stopped for, and give the word to go on from."""
@@ -131,7 +147,7 @@ class NativeRegion:
                 ) from None
         elif op == Op.LAUNCH and not registers[self.program.argument_block]:
             if registers[Header.WANTS_WORKERS]:
-                registers[_THREADS] = POOL.wake(registers[_THREADS])
+                registers[_THREADS] = self._linked.pool.wake(registers[_THREADS])
         else:
             raise self._error(position, arena, "a tensor would have more than 2**63 bytes.")
         return position

@@ -29,8 +29,12 @@ def _execute(module: Module, launch: str) -> str:
     [registers] = f.parameters
     header = {word: get_word(registers, int(word)) for word in Header}
     position, jumps = f.variable(header[Header.POSITION]), f.variable(0)
-    code, pool, threads = as_pointer(header[Header.CODE]), as_pointer(header[Header.POOL]), header[Header.THREADS]
-    spent, allowance = f.variable(0), header[Header.CYCLES_PER_PAUSE] * threads
+    code, pool, pause = (
+        as_pointer(header[Header.CODE]),
+        as_pointer(header[Header.POOL]),
+        header[Header.CYCLES_PER_PAUSE],
+    )
+    spent, allowance = f.variable(0), pause * header[Header.THREADS]
     block = registers.at(header[Header.ARGUMENT_BLOCK], I64)
 
     def get(register: Reg) -> Reg:
@@ -76,8 +80,8 @@ def _execute(module: Module, launch: str) -> str:
                 set_word(block, 0, 0)
                 with f.loop(len(LaunchWord), c) as at:
                     set_word(block, at + (FAULT_WORDS - len(LaunchWord)), get(get_word(code, b + at)))
-                units, unit_cost, *scratch = (get(get_word(code, b + word)) for word in map(int, LaunchWord))
-                stop_if(spent.get() >= allowance)
+                threads, units, unit_cost, *scratch = (get(get_word(code, b + word)) for word in map(int, LaunchWord))
+                stop_if((spent.get() >= allowance) | ((unit_cost > pause) & here.differs(header[Header.POSITION])))
                 first, cost = get_word(registers, int(Header.UNITS_DONE)), f.minimum(unit_cost, 1 << 30)
                 count = f.variable(units - first)
                 with f.when(f.minimum(count.get(), 1 << 30) * cost > allowance):  # A long launch is done in portions.

@@ -15,7 +15,8 @@ from opweave.ir.origins import Origins
 from opweave.providers.lowering.faults import Fault
 
 INSTRUCTION_WORDS = 4  # The opcode, then a, b and c, which name registers unless said otherwise.
-FAULT_WORDS = 3  # A kernel's arguments begin with the number of its fault or 0, the value found and the limit.
+# A kernel's arguments begin with the number of its fault or 0, the value found and the limit. Fault -1 cancels it.
+FAULT_WORDS = 3
 # Python gets a turn this often, in which it notices Ctrl-C and a timeout.
 BACKWARD_JUMPS_PER_PAUSE, CYCLES_PER_PAUSE = 256, 1 << 28
 
@@ -62,7 +63,8 @@ class Header(enum.IntEnum):
 class LaunchWord(enum.IntEnum):
     """The registers that a launch lists. The kernel's own arguments follow."""
 
-    UNITS = 0
+    THREADS = 0
+    UNITS = enum.auto()
     UNIT_COST = enum.auto()
     SCRATCH = enum.auto()
     SCRATCH_BYTES = enum.auto()  # For each thread.

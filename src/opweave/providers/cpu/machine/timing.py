@@ -6,15 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from opweave.ir import dims
-from opweave.ir.dtypes import Array
 from opweave.ir.origins import Origins
-from opweave.providers.cpu.machine.arena import Arena
-from opweave.providers.cpu.machine.executable import NativeRegion
+from opweave.providers.cpu.machine.executable import Linked, NativeRegion
 from opweave.providers.cpu.machine.program import INSTRUCTION_WORDS, Header, Op
 
 
@@ -35,8 +33,8 @@ class TimedRegion(NativeRegion):
     report: Callable[[TimedLaunch], object]
 
     @cached_property
-    def _linked(self) -> tuple[Any, Array, list[Arena], Any]:
-        execute, registers, idle, library = NativeRegion(self.program)._linked
+    def _linked(self) -> Linked:
+        execute, registers, idle, pool, library = NativeRegion(self.program)._linked
         program, notes = self.program, dict(self.program.launches)
         code = program.code.copy()
         opcodes = enumerate(program.code[: program.end : INSTRUCTION_WORDS].tolist())
@@ -66,4 +64,4 @@ class TimedRegion(NativeRegion):
                     words[Header.POSITION] = 0  # As the machine would have left it.
                     return position
 
-        return step_by_step, registers, idle, (library, code)
+        return Linked(step_by_step, registers, idle, pool, (library, code))
