@@ -1,18 +1,20 @@
 """Damaged and unsupported TFLite files. Run it with a first and a last seed for a longer sweep of mutations."""
 
+import functools
 import sys
 import warnings
 
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from litert import Builder, out, stored
-from oracle import normal
+from flatbuffers import flexbuffers
+from litert import Builder, T, out, run_litert, stored
+from oracle import assert_within, normal
 from tflite_graphs import F32, call_once, i32, if_, op, repeat
 from tflite_samples import convolution, counter, dense, sparse_dense
 
 import opweave
-from opweave import InvalidModelError, OpweaveError, UnsupportedError
+from opweave import InvalidModelError, Limits, OpweaveError, OutOfMemoryError, UnsupportedError
 
 
 def branches():
@@ -144,6 +146,94 @@ def test_an_unsupported_tensor_is_named(at):
     tensor(at)(builder).type = schema.TensorType.VARIANT
     with pytest.raises(UnsupportedError, match=f'tensor "t{at}": the tensor type variant'):
         opweave.load(builder.finish())
+
+
+def repeated(part, count):
+    """It is written once, and so many offsets lead to it."""
+    part.Pack = functools.cache(part.Pack)
+    return [part] * count
+
+
+def many_subgraphs_of_many_tensors(builder):
+    builder.graph.tensors += repeated(builder.graph.tensors[0], 10_000)
+    builder.model.subgraphs = repeated(builder.graph, 10_000)
+
+
+def many_operators_of_many_inputs(builder):
+    operator(builder).inputs = [0] * 20_000
+    builder.graph.operators = repeated(operator(builder), 20_000)
+
+
+def many_tensors_of_a_long_name(builder):
+    tensor(0)(builder).name = "x" * 20_000
+    builder.graph.tensors += repeated(builder.graph.tensors[0], 20_000)
+
+
+@pytest.mark.parametrize(
+    "inflate", [many_subgraphs_of_many_tensors, many_operators_of_many_inputs, many_tensors_of_a_long_name]
+)
+def test_a_file_cannot_describe_far_more_than_its_size(inflate):
+    inflate(builder := dense())
+    with pytest.raises(InvalidModelError, match="its parts overlap"):
+        opweave.load(builder.finish())
+
+
+def test_tensors_may_share_a_buffer():
+    builder, texts = Builder(), np.array([b"%d" % at for at in range(10_000)], object)
+    builder.graph.outputs = [op(builder, "GATHER", stored(texts), i32(77), dtype=object)]
+    builder.graph.tensors += [tensor(0)(builder)] * 500
+    assert opweave.load(builder.finish(), ["reference"]).run([])["t2"].tolist() == [b"77"]
+
+
+def test_options_whose_vectors_share_their_items():
+    vector = flexbuffers.Type.Pack(flexbuffers.Type.VECTOR, flexbuffers.BitWidth.W8)
+    levels = bytes([2, 0, 0, 0, 0]) + bytes([2, 5, 6, vector, vector]) * 60  # Each holds the one before it twice.
+    builder = custom()
+    operator(builder).customOptions = list(levels + bytes([4, vector, 1]))
+    with pytest.raises(InvalidModelError, match=r"(?s)custom MatMul.*its parts overlap"):
+        opweave.load(builder.finish())
+
+
+def test_a_builtin_operator_ignores_custom_options():
+    builder = dense()
+    [expected] = run_litert(builder.finish(), [builder.feeds])[0]
+    operator(builder).customOptions = list(flexbuffers.Dumps({"fused_activation_function": ["RELU"]}))
+    assert_within(*opweave.load(builder.finish(), ["reference"]).run(builder.feeds).values(), expected)
+
+
+def test_every_call_of_a_subgraph_counts_before_it_is_read():
+    builder, kind = Builder(), out(F32)
+
+    def calls(index, count):
+        call = "CallOptions", {"subgraph": index}
+        return lambda x: [functools.reduce(lambda y, _: op(builder, "CALL", y, options=call), range(count), x)]
+
+    leaf = builder.nested(lambda x: [functools.reduce(lambda y, _: op(builder, "NEG", y), range(200), x)], kind)
+    builder.graph.outputs = calls(builder.nested(calls(leaf, 100), kind), 100)(builder.tensor(normal(2)))
+    with pytest.raises(UnsupportedError, match=r"every call of a subgraph counted.*Limits\(nodes"):
+        opweave.load(builder.finish(), limits=Limits(nodes=2000))
+
+
+def test_variables_and_sparse_constants_count_together():
+    limits, variables, sparse = Limits(memory_bytes=1 << 20), Builder(), sparse_dense()
+    states = [variables.tensor(T(dtype=F32, shape=(1 << 16,), variable=True)) for _ in range(5)]
+    variables.graph.outputs = [op(variables, "RANK", each, dtype=np.int32) for each in states]
+    tensor(1)(sparse).shape = [4, 1 << 14]
+    sparse.graph.tensors += [tensor(1)(sparse)] * 4
+    for builder in (variables, sparse):
+        with pytest.raises(OutOfMemoryError, match=r"1,310,720 bytes.*memory_bytes"):
+            opweave.load(builder.finish(), limits=limits)
+
+
+def test_an_lstm_whose_fed_weights_have_too_many_rows():
+    builder, cells = Builder(), 1 << 29
+    shapes = [(cells, 1)] * 4 + [(cells, cells)] * 4
+    x, weights = builder.tensor(normal(1, 1)), [builder.tensor(out(np.int8, 0.5, shape=each)) for each in shapes]
+    biases, states = ([builder.tensor(out(F32, shape=(cells,))) for _ in range(count)] for count in (4, 2))
+    builder.graph.inputs += weights + biases + states
+    inputs = [x, *weights, None, None, None, *biases, None, None, *states]
+    with pytest.raises(InvalidModelError, match=r"(?s)TFLite LSTM.*at most 2 GiB"):
+        opweave.load(builder.finish(builder.operator("LSTM", inputs, [out(F32)])))
 
 
 SAMPLES = [dense, convolution, counter, sparse_dense, branches, loop, words, custom]

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from opweave.errors import InvalidModelError, OpweaveError, printable, quoted
-from opweave.frontends.flatbuffer import Table, span
+from opweave.frontends.flatbuffer import Allowance, Table, span
+from opweave.frontends.tflite.buffers import Buffers
 from opweave.frontends.tflite.tensors import Tensor, TensorReader, item, tflite_dtype
 from opweave.ir.dtypes import FLOAT32
 
@@ -65,12 +66,14 @@ def schema() -> dict[str, Any]:
 
 
 def parse_file(content: memoryview) -> ModelFile:
-    root, source_format = Table(content), FORMATS[bytes(content[4:8])]
-    codes, buffers = root.tables(1, "operator code"), root.tables(4, "buffer")
+    root, source_format = Table(content, allowance=Allowance(len(content))), FORMATS[bytes(content[4:8])]
+    codes, buffers = list(map(_operator_name, root.tables(1, "operator code"))), Buffers(root.tables(4, "buffer"))
+    is_circle, has_flex = source_format == "Circle", any(name.startswith("Flex") for _, name in codes)
     subgraphs = []
     for table in root.tables(2, "subgraph"):
         try:
-            subgraphs.append(_subgraph(table, codes, buffers, is_circle=source_format == "Circle"))
+            tensors = TensorReader(table, buffers, is_circle=is_circle, has_flex=has_flex).read_all()
+            subgraphs.append(_subgraph(table, codes, tensors, is_circle=is_circle))
         except OpweaveError as error:
             raise type(error)(f"{table.what}: {error}") from None
     if not subgraphs:
@@ -79,9 +82,7 @@ def parse_file(content: memoryview) -> ModelFile:
     return ModelFile(source_format, subgraphs, signatures)
 
 
-def _subgraph(table: Table, codes: Sequence[Table], buffers: Sequence[Table], *, is_circle: bool) -> Subgraph:
-    has_flex = any(code.string(1).startswith("Flex") for code in codes)
-    tensors = TensorReader(table, buffers, is_circle=is_circle, has_flex=has_flex).read_all()
+def _subgraph(table: Table, codes: Sequence[tuple[str, str]], tensors: list[Tensor], *, is_circle: bool) -> Subgraph:
     operators = [_operator(each, codes, tensors) for each in table.tables(3, "operator")]
     inputs, outputs = (tuple(item(tensors, at, "tensor") for at in table.integers(slot)) for slot in (1, 2))
     for operator in operators:
@@ -104,10 +105,10 @@ def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
         raise InvalidModelError(f"signature {quoted(table.string(2))}: {error}") from None
 
 
-def _operator(table: Table, codes: Sequence[Table], tensors: Sequence[Tensor]) -> Operator:
+def _operator(table: Table, codes: Sequence[tuple[str, str]], tensors: Sequence[Tensor]) -> Operator:
     domain = name = ""
     try:
-        domain, name = _operator_name(codes[item(codes, table.scalar(0, "uint32"), "operator code")])
+        domain, name = codes[item(codes, table.scalar(0, "uint32"), "operator code")]
         inputs, outputs, intermediates = (
             tuple(None if at == -1 else item(tensors, at, "tensor") for at in table.integers(slot))
             for slot in (1, 2, 8)
@@ -115,12 +116,14 @@ def _operator(table: Table, codes: Sequence[Table], tensors: Sequence[Tensor]) -
         options = _options(table, "BuiltinOptions", 3) | _options(table, "BuiltinOptions2", 11)
         offset, size = table.scalar(9, "uint64"), table.scalar(10, "uint64")
         custom = span(table.content, offset, size, "its options") if offset > 1 else table.bytes(5)
+        table.spend(len(name) + len(custom))
     except OpweaveError as error:
         raise type(error)(f"{table.what}{f' ({printable(name)})' * bool(name)}: {error}") from None
     return Operator(domain, name, inputs, outputs, intermediates, options, custom)
 
 
 def _operator_name(code: Table) -> tuple[str, str]:
+    """Its domain and its name."""
     # Old files have only the one-byte field. Circle's own codes are negative, and stored as bytes by some writers.
     old, new = code.scalar(0, "int8"), code.scalar(3, "int32")
     number = new if new < 0 else old if old < 0 else max(old, new)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from opweave.frontends.tflite.signatures import FORMS, Forms, NodeContext, from_flexbuffer
+from opweave.frontends.tflite.flexbuffer import from_flexbuffer
+from opweave.frontends.tflite.signatures import FORMS, Forms, NodeContext
 from opweave.ir.graph import Value
 
 PREFIX = "Flex"

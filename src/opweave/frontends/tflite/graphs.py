@@ -17,19 +17,21 @@ import numpy as np
 from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, printable, quoted
 from opweave.frontends.plugins import load_plugins
 from opweave.frontends.source import Operation, SourceGraph
-from opweave.frontends.tflite.file import ModelFile, Operator
+from opweave.frontends.tflite.buffers import Unstored
+from opweave.frontends.tflite.file import ModelFile, Operator, Subgraph
 from opweave.frontends.tflite.flex import admit_flex
 from opweave.frontends.tflite.operators.stablehlo import annotated
 from opweave.frontends.tflite.signatures import FORMS, NodeContext, translate_operator
-from opweave.frontends.tflite.tensors import Tensor, check_unstored_size, item
+from opweave.frontends.tflite.tensors import Tensor, item
 from opweave.frontends.translation import Scope
 from opweave.ir.dtypes import INT8, STRING, Array, dtype_name
 from opweave.ir.graph import Value
 from opweave.ir.origins import SourceNode
 from opweave.ir.types import TensorType
-from opweave.limits import beyond, current_limits
+from opweave.limits import beyond, check_time, current_limits
 
 MAX_SUBGRAPH_USES = 20_000  # Each call of a subgraph is read anew, so a few nested ones could otherwise take ages.
+PARTS_PER_NODE = 16  # So many tensors or operands take about as long to read as one operator.
 
 # ONE has no kernels for the other layout, so nothing says how these would read their filters and options in it.
 _CHANNELS_LAST = re.compile(r"CONV|POOL|RESIZE|_TO_(DEPTH|SPACE|BATCH)|INSTANCE_NORM|LOCAL_RESPONSE", re.IGNORECASE)
@@ -57,19 +59,42 @@ def variable_name(tensor: Tensor, at: int, subgraph: int) -> str:
     return f"{tensor.name} (tensor {at} of subgraph {subgraph})"
 
 
+class Effort:
+    """What an entry point and its initialisers have taken so far, of the things that the limits bound."""
+
+    def __init__(self) -> None:
+        self.unstored = Unstored()
+        self._seen: set[int] = set()
+        self._uses = self._nodes = 0
+
+    def admit(self, index: int, subgraph: Subgraph) -> None:
+        """For a subgraph that is about to be read. From the second time on, its tensors and operands count too."""
+        check_time()
+        self._uses += 1
+        self._nodes += len(subgraph.operators)
+        if index in self._seen:
+            sides = (side for each in (subgraph, *subgraph.operators) for side in (each.inputs, each.outputs))
+            self._nodes += (len(subgraph.tensors) + sum(map(len, sides))) // PARTS_PER_NODE
+        self._seen.add(index)
+        if self._uses > MAX_SUBGRAPH_USES:
+            raise UnsupportedError(f"its subgraphs are called from more than {MAX_SUBGRAPH_USES} places.")
+        if self._nodes > current_limits().nodes:
+            raise UnsupportedError(f"with every call of a subgraph counted, its nodes number {beyond('nodes')}.")
+
+
 @dataclass
 class Reading:
     """What the reading of one entry point has found so far."""
 
     file: ModelFile
     file_name: str
+    effort: Effort = field(default_factory=Effort)
     unsupported: dict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
     refusals: list[str] = field(default_factory=list)  # What else it needs that opweave lacks.
     declared: dict[str, Tensor] = field(default_factory=dict)  # A tensor that has the type of each variable.
     blanks: dict[str, Array] = field(default_factory=dict)  # What variables hold before any write, if that is defined.
     written: set[str] = field(default_factory=set)
     initialisers: dict[int, None] = field(default_factory=dict)  # The subgraphs that CALL_ONCE names.
-    uses: int = 0
 
 
 class SubgraphReader:
@@ -86,15 +111,13 @@ class SubgraphReader:
         names: Mapping[int, str] = {},
         callers: tuple[int, ...] = (),
     ) -> None:
-        reading.uses += 1
         if index in callers:
             raise InvalidModelError(f"subgraph {index} calls itself, directly or through others, which is not allowed.")
         if len(callers) > current_limits().nesting:
             raise UnsupportedError(f"the nesting of its subgraphs is {beyond('nesting')}.")
-        if reading.uses > MAX_SUBGRAPH_USES:
-            raise UnsupportedError(f"its subgraphs are called from more than {MAX_SUBGRAPH_USES} places.")
         self.reading, self.index, self.callers = reading, index, callers
         self.subgraph = subgraph = reading.file.subgraphs[item(reading.file.subgraphs, index, "subgraph")]
+        reading.effort.admit(index, subgraph)
         self.handles = {at: handle for at, handle in zip(subgraph.inputs, handles) if handle}
         self._taken = set(names.values())
         self.names = dict(names)
@@ -136,7 +159,7 @@ class SubgraphReader:
             return None
         variable = variable_name(tensor, at, self.index)
         if variable not in self.reading.declared:
-            self.reading.declared[variable], self.reading.blanks[variable] = tensor, _blank(tensor)
+            self.reading.declared[variable], self.reading.blanks[variable] = tensor, self._blank(tensor)
         return variable
 
     def read(self, at: int | None) -> str:
@@ -151,8 +174,16 @@ class SubgraphReader:
         elif at not in self._defined:
             if tensor.data is None and 0 not in tensor.example_shape:
                 raise InvalidModelError(f"tensor {quoted(self.names[at])} is read, but is neither stored nor computed.")
-            self.constants[self.names[at]] = _blank(tensor)
+            self.constants[self.names[at]] = self._blank(tensor)
         return self.names[at]
+
+    def _blank(self, tensor: Tensor) -> Array:
+        """What a tensor holds before anything is written to it. Only for int8 does LiteRT heed the zero point."""
+        if tensor.data is not None:
+            return tensor.data
+        self.reading.effort.unstored.admit(tensor.example_shape, tensor.dtype)
+        zero = tensor.encoding.zero_point if tensor.encoding and tensor.dtype == INT8 else 0
+        return np.full(tensor.example_shape, b"" if tensor.dtype == STRING else zero, tensor.dtype)
 
     def _write(self, at: int | None) -> str:
         if at is None:
@@ -263,15 +294,6 @@ class SubgraphReader:
             if operator.name == "READ_VARIABLE" or (writes and variable not in reading.declared):
                 reading.declared[variable] = tensor
         return reads, writes
-
-
-def _blank(tensor: Tensor) -> Array:
-    """What a tensor holds before anything is written to it. Only for int8 does LiteRT heed the zero point."""
-    if tensor.data is not None:
-        return tensor.data
-    check_unstored_size(tensor.example_shape, tensor.dtype)
-    zero = tensor.encoding.zero_point if tensor.encoding and tensor.dtype == INT8 else 0
-    return np.full(tensor.example_shape, b"" if tensor.dtype == STRING else zero, tensor.dtype)
 
 
 def _check_results(results: Sequence[Value], node: NodeContext, count: int) -> None:

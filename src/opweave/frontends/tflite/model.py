@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import opweave.frontends.tflite.operators  # noqa: F401  Importing registers the translations.
@@ -25,11 +26,17 @@ ACCELERATORS = {
 }
 
 
-def read_tflite(files: Files, signature: str | None) -> SourceModel:
+@contextmanager
+def _naming(files: Files) -> Iterator[None]:
     try:
-        file = parse_file(files.content)
+        yield
     except OpweaveError as error:
         raise files.named_in(error) from None
+
+
+def read_tflite(files: Files, signature: str | None) -> SourceModel:
+    with _naming(files):
+        file = parse_file(files.content)
     if signature is not None:
         check_signature(files, signature, file.signatures)
     return _entry_point(files, file, signature)
@@ -37,10 +44,8 @@ def read_tflite(files: Files, signature: str | None) -> SourceModel:
 
 def _entry_point(files: Files, file: ModelFile, key: str | None) -> SourceModel:
     """That of a signature, or else the first subgraph under its tensors' names."""
-    try:
+    with _naming(files):
         return _source_model(files, file, None if key is None else file.signatures[key])
-    except OpweaveError as error:
-        raise files.named_in(error) from None
 
 
 def read_subgraph(
@@ -49,10 +54,8 @@ def read_subgraph(
     """For a caller that knows tensors by their indices, and may write to the `settable` variables between runs."""
     subgraph = file.subgraphs[index]
     signature = Signature(index, _named(subgraph, list(dict.fromkeys(subgraph.inputs))), _named(subgraph, outputs))
-    try:
+    with _naming(files):
         return _source_model(files, file, signature, settable)
-    except OpweaveError as error:
-        raise files.named_in(error) from None
 
 
 def _source_model(
@@ -140,7 +143,7 @@ def _initial_state(files: Files, reading: Reading) -> dict[str, Array]:
     """What the variables hold once the subgraphs that CALL_ONCE names have run."""
     state = dict(reading.blanks)
     for index in reading.initialisers:
-        own = Reading(reading.file, files.name)
+        own = Reading(reading.file, files.name, reading.effort)
         reader = SubgraphReader(own, index)
         if reader.inputs:
             raise InvalidModelError(f"subgraph {index} has inputs, but one that CALL_ONCE runs may have none.")

@@ -15,7 +15,6 @@ One that is registered `on_operands` has a single translation, which always gets
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -26,12 +25,12 @@ from opweave.frontends.calling import checked_inputs, parameters_of
 from opweave.frontends.registry import Translation, register
 from opweave.frontends.source import SourceGraph
 from opweave.frontends.tflite.encodings import Encoding, Operand
+from opweave.frontends.tflite.flexbuffer import options_in
 from opweave.frontends.tflite.tensors import Tensor
 from opweave.frontends.translation import Scope
 from opweave.ir.dtypes import FLOATS, dtype_name
 from opweave.ir.graph import Graph, Value
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -114,11 +113,8 @@ def integer_form(name: str, *, domain: str = "builtin") -> Callable[[F], F]:
 
 def translate_operator(key: tuple[str, str], node: NodeContext, values: Sequence[Value | None]) -> list[Value]:
     forms, options = FORMS[key], node.options
-    if len(node.custom_options) and not forms.has_raw_options:
-        options = {
-            **options,
-            **from_flexbuffer(node.custom_options, lambda root: dict(root.Value), "a FlexBuffers map"),
-        }
+    if key[0] == "custom" and not forms.has_raw_options:
+        options = {**options, **options_in(node.custom_options)}
     targets = [*node.outputs, *(node.inputs[at] if at < len(node.inputs) else None for at in forms.state)]
     if not forms.on_operands and not any(tensor and tensor.encoding for tensor in (*node.inputs, *node.outputs)):
         return _call(forms.plain, node, values, options) or []
@@ -153,12 +149,3 @@ def _call(
             raise InvalidModelError(f"option {name} is {given[name]!r:.60}, but it must be a number.")
     results = function(*checked_inputs(function, inputs), **given)
     return None if results is None else [results] if isinstance(results, Value) else list(results)
-
-
-def from_flexbuffer(raw: memoryview, read: Callable[[Any], T], wanted: str) -> T:
-    from flatbuffers import flexbuffers
-
-    try:
-        return read(flexbuffers.GetRoot(bytes(raw)))
-    except (ValueError, TypeError, LookupError, struct.error, RecursionError, OverflowError, AssertionError):
-        raise InvalidModelError(f"its custom options are damaged: they must be {wanted}.") from None

@@ -32,7 +32,7 @@ def densified(values: Array, shape: tuple[int, ...], sparsity: Table) -> Array:
             raise ValueError(f"they need {places.size} numbers")
         dense = np.zeros(shape, values.dtype)
         dense.reshape(-1)[places] = values[: places.size]
-    except (ValueError, IndexError, KeyError) as error:
+    except (ValueError, IndexError) as error:
         raise InvalidModelError(f"its sparse indices do not fit its shape, {list(shape)} ({error}).") from None
     return dense
 
@@ -56,5 +56,7 @@ def _coordinates(levels: list[Table], most: int) -> list[Array]:
 
 
 def level_indices(level: Table, slot: int) -> Array:
-    kind, table = _INDEX_KINDS[level.scalar(slot, "uint8")], level.table(slot + 1)
+    kind, table = _INDEX_KINDS.get(code := level.scalar(slot, "uint8")), level.table(slot + 1)
+    if kind is None:
+        raise InvalidModelError(f"the type of its sparse indices is {code}, but it must be 1, 2 or 3.")
     return np.empty(0, INT64) if table is None else table.vector(0, kind).astype(INT64)

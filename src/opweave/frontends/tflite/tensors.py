@@ -1,28 +1,24 @@
-"""The tensors of a subgraph: their types, their quantisation and their stored data."""
+"""The tensors of a subgraph: their types and their quantisation."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
-from opweave.errors import InvalidModelError, OutOfMemoryError, UnsupportedError, quoted
-from opweave.frontends.flatbuffer import Table, span
+from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, quoted
+from opweave.frontends.flatbuffer import Table
+from opweave.frontends.tflite.buffers import Buffers
 from opweave.frontends.tflite.encodings import Encoding
-from opweave.frontends.tflite.sparse import densified
 from opweave.ir.dtypes import (
-    BOOL,
     FLOAT32,
     FLOATS,
     INT32,
     INT64,
     INTEGERS,
     STRING,
-    SUB_BYTE_INTEGERS,
     Array,
     DType,
     dtype_name,
@@ -30,11 +26,8 @@ from opweave.ir.dtypes import (
     extremes,
 )
 from opweave.ir.graph import MAX_RANK
-from opweave.ir.types import TensorType
-from opweave.limits import excess
 
 RESOURCE, VARIANT = 13, 14
-MAX_UNSTORED_BYTES = 1 << 31  # For a variable or a sparse constant, whose size the file's own does not bound.
 _DTYPE_NAMES = {
     0: "float32",
     1: "float16",
@@ -94,13 +87,6 @@ class Tensor:
     refusal: str = ""  # Why a model that uses it cannot run. The other fields then mean nothing.
 
 
-def check_unstored_size(shape: tuple[int, ...], dtype: DType) -> None:
-    if min(shape, default=0) < 0 or math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_UNSTORED_BYTES:
-        raise InvalidModelError(f"its shape is {list(shape)}, but it must have known sizes and take at most 2 GiB.")
-    if cause := excess(math.prod(shape) * dtype.itemsize):
-        raise OutOfMemoryError(cause)
-
-
 def item(items: Sequence[object], index: int, what: str) -> int:
     """The index, checked."""
     if not 0 <= index < len(items):
@@ -109,7 +95,7 @@ def item(items: Sequence[object], index: int, what: str) -> int:
 
 
 class TensorReader:
-    def __init__(self, subgraph: Table, buffers: Sequence[Table], *, is_circle: bool, has_flex: bool) -> None:
+    def __init__(self, subgraph: Table, buffers: Buffers, *, is_circle: bool, has_flex: bool) -> None:
         self._has_flex = has_flex  # Only TensorFlow's own operators make variants, which are objects as strings are.
         self._tables, self._buffers, self._is_circle = subgraph.tables(0, "tensor"), buffers, is_circle
         # Only files that ever say has_rank can tell a scalar from a tensor of unknown rank.
@@ -125,8 +111,8 @@ class TensorReader:
         except UnsupportedError as error:
             # It may be unused, or belong to an unsupported operator, which is the better thing to report.
             return Tensor(name, INT32, None, (), None, None, False, False, refusal=f"tensor {quoted(name)}: {error}")
-        except InvalidModelError as error:
-            raise InvalidModelError(f"tensor {quoted(name)}: {error}") from None
+        except OpweaveError as error:
+            raise type(error)(f"tensor {quoted(name)}: {error}") from None
 
     def _tensor(self, table: Table) -> Tensor:
         code, example, signature = table.scalar(1, "int8"), table.integers(0), table.integers(7)
@@ -145,26 +131,14 @@ class TensorReader:
         return Tensor(table.string(3), dtype, known_shape, example, encoding, data, *flags)
 
     def _data(self, table: Table) -> Array | None:
-        if not (index := table.scalar(2, "uint32")) and not self._buffers:
+        code, index = table.scalar(1, "int8"), table.scalar(2, "uint32")
+        if not (index or self._buffers.tables):
             return None
-        buffer = self._buffers[item(self._buffers, index, "buffer")]
-        offset, size = buffer.scalar(1, "uint64"), buffer.scalar(2, "uint64")
-        raw = span(buffer.content, offset, size, buffer.what) if offset > 1 else buffer.bytes(0)
-        sparsity = table.table(6)
+        raw, sparsity = self._buffers.raw(item(self._buffers.tables, index, "buffer")), table.table(6)
         # A sparse constant that is all zeros stores no values.
-        if not (len(raw) or (sparsity and index)) or table.scalar(1, "int8") == RESOURCE:
+        if not (len(raw) or (sparsity and index)) or code == RESOURCE:
             return None
-        dtype, shape = tflite_dtype(table.scalar(1, "int8")), table.integers(0)
-        if min(shape, default=0) < 0:
-            raise InvalidModelError(f"its shape is {list(shape)}, but no size of a constant may be negative.")
-        values = _strings(raw) if dtype == STRING else _numbers(raw, dtype)
-        if sparsity or 0 in shape:
-            check_unstored_size(shape, dtype)
-        if sparsity:
-            return densified(values, shape, sparsity)
-        if values.size < math.prod(shape):
-            raise InvalidModelError(f"its {len(raw)} bytes are too few for a {TensorType(dtype, shape)}.")
-        return values[: math.prod(shape)].reshape(shape)
+        return self._buffers.constant(index, tflite_dtype(code), table.integers(0), sparsity)
 
     def _encoding(self, table: Table | None, dtype: DType, shape: tuple[int, ...]) -> Encoding | None:
         if table is None:
@@ -196,6 +170,7 @@ class TensorReader:
             data = self._data(self._tables[item(self._tables, index, "tensor")])
             if data is None or data.size != math.prod(blocks) or data.dtype not in FLOATS | INTEGERS:
                 raise InvalidModelError(f"tensor {index} must hold a number for each of its {list(blocks)} blocks.")
+            self._buffers.unstored.admit(blocks, kind)
             return data.astype(kind).reshape(blocks)
 
         scales, zeros_at = parameters(details.scalar(0, "int32"), FLOAT32), details.scalar(1, "int32")
@@ -210,21 +185,3 @@ def _checked(encoding: Encoding) -> Encoding:
     if (wrong := zero_points[(zero_points < least) | (zero_points > min(most, 2**63 - 1))]).size:
         raise InvalidModelError(f"a zero point is {wrong[0]}, which {dtype_name(encoding.dtype)} cannot hold.")
     return encoding
-
-
-def _numbers(raw: memoryview, dtype: DType) -> Array:
-    if dtype not in SUB_BYTE_INTEGERS:
-        values = np.frombuffer(raw, dtype, len(raw) // dtype.itemsize)
-        return values.view(np.uint8) != 0 if dtype == BOOL else values
-    bits = ml_dtypes.iinfo(dtype).bits  # The first element has the lowest bits of a byte.
-    fields = np.frombuffer(raw, np.uint8)[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)
-    return (fields & (1 << bits) - 1).ravel().view(dtype)
-
-
-def _strings(raw: memoryview) -> Array:
-    """A count, the offset of each string and of the end, then the text."""
-    count = int.from_bytes(span(raw, 0, 4, "its count of strings"), "little")
-    offsets = np.frombuffer(span(raw, 4, 4 * count + 4, "its table of strings"), "<u4").tolist()
-    if offsets != sorted(offsets):
-        raise InvalidModelError("it is damaged: the offsets of its strings must not decrease.")
-    return np.array([bytes(span(raw, a, b - a, "a string")) for a, b in itertools.pairwise(offsets)], STRING)

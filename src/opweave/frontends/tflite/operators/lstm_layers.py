@@ -11,6 +11,7 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tflite.buffers import Unstored
 from opweave.frontends.tflite.encodings import Encoding, Operand
 from opweave.frontends.tflite.operators import products
 from opweave.frontends.tflite.operators.conventions import activated, require_rank
@@ -90,14 +91,20 @@ class Parameters:
         return [_shaped(operands[at], shape, f"the {GATES[at]} gate's {name}") for at in self.gates]
 
 
+def _for_each_row(by_gate: Sequence[Array], rows: int) -> Array:
+    """Weights may be fed or computed, so the file's size does not bound their rows."""
+    Unstored().admit((len(by_gate), rows), by_gate[0].dtype)
+    return np.concatenate([np.broadcast_to(each.ravel(), rows) for each in by_gate])
+
+
 def _joined(parts: Sequence[Operand]) -> Operand:
     """The gates' weights as one matrix, so that one product serves them all."""
     value = ops.concat([each.value for each in parts], 0)
     if not any(each.maybe_encoding for each in parts):
         return Operand(value, None)
     rows = ops.decide(value.graph, parts[0].value.shape[0])
-    scales = np.concatenate([np.resize(each.encoding.along(0), rows) for each in parts])
-    zero_points = np.concatenate([np.resize(each.encoding.zero_points, rows) for each in parts])
+    scales = _for_each_row([each.encoding.along(0) for each in parts], rows)
+    zero_points = _for_each_row([each.encoding.zero_points for each in parts], rows)
     return Operand(value, Encoding(value.dtype, scales, zero_points))
 
 
@@ -197,7 +204,7 @@ def integer_layer(parameters: Parameters, options: Options, node: NodeContext) -
     """The gates and the cell state are int16, and the activation is always tanh."""
     bits, state, hidden = integer_bits(parameters.memory), parameters.state.encoding, intermediate(node, HIDDEN)
     scales = [intermediate(node, at).scale if parameters.norms else GATE_SCALE for at in parameters.gates]
-    gate_scales = np.repeat(np.array(scales, FLOAT32), ops.decide(node.graph, parameters.cells))
+    gate_scales = _for_each_row([np.array(each, FLOAT32) for each in scales], ops.decide(node.graph, parameters.cells))
     bias = None if parameters.norms else Operand(ops.concat([each.value for each in parameters.biases], 0), None)
     weights, recurrence = _joined(parameters.weights), _joined(parameters.recurrence)
     least, most = extremes(state.dtype)

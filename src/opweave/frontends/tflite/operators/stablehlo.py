@@ -11,7 +11,8 @@ from opweave.frontends.calling import parameters_of
 from opweave.frontends.source import Operation
 from opweave.frontends.stablehlo import signatures as hlo
 from opweave.frontends.tflite.file import Operator
-from opweave.frontends.tflite.signatures import NodeContext, from_flexbuffer, tflite_op
+from opweave.frontends.tflite.flexbuffer import options_in
+from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.frontends.tflite.tensors import Tensor
 from opweave.ir.containers import ItemType
 from opweave.ir.dtypes import FLOAT32
@@ -66,9 +67,7 @@ def _function_and_attributes(kind: str, options: Mapping[str, Any]) -> tuple[Cal
     if kind == "custom_call":
         if (target := options.get("call_target_name", "")) not in hlo.CUSTOM_CALLS:
             raise UnsupportedError(f"the custom call {quoted(target)} is not supported. Convert the model without it.")
-        raw = memoryview(bytes(options.get("custom_attributes") or ()))
-        entries = from_flexbuffer(raw, lambda root: dict(root.Value), "a FlexBuffers map") if len(raw) else {}
-        return hlo.CUSTOM_CALLS[target], entries
+        return hlo.CUSTOM_CALLS[target], options_in(memoryview(bytes(options.get("custom_attributes") or ())))
     function = hlo.FORMS[f"vhlo.{kind}_v1"].function
     attributes = {**options, "rng_algorithm": options.get("algorithm", "DEFAULT")}
     rank = len(options.get(_WINDOW_AXES.get(kind, "")) or ())
