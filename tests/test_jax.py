@@ -315,6 +315,18 @@ def test_the_gradient_of_a_max_pool_passes_nan_as_in_xla(window, provider):
     assert_same(opweave.jax.jit(gradient, providers=[provider], strict=True)(x), jax.jit(gradient)(x))
 
 
+@pytest.mark.parametrize("dtype", [jnp.float8_e4m3fn, jnp.float8_e5m2fnuz])
+def test_extremes_of_floats_that_have_no_infinity(dtype, provider):
+    def extremes(x, at):
+        pooled = lax.reduce_window(x, np.array(-3, dtype), lax.max, (2,), (1,), ((2, 1),), (2,))
+        scattered = [x.at[at].max(x[:2], mode="drop"), x.at[at].min(x[:2], mode="drop")]
+        return pooled, lax.cummax(x), x[:0].max(initial=-3), *scattered
+
+    feeds = np.array([1, -2, 3, -4]).astype(dtype), np.int32([9, 2])
+    for got, expected in zip(opweave.jax.jit(extremes, providers=[provider])(*feeds), jax.jit(extremes)(*feeds)):
+        np.testing.assert_array_equal(got.astype(np.float32), np.asarray(expected, np.float32), strict=True)
+
+
 def test_sizes_that_break_the_signature_are_refused():
     model = opweave.load(exported(lambda x: x.reshape(2, -1), "2*n").serialize())
     with pytest.raises(InvalidInputError, match="Division had remainder 1"):

@@ -7,6 +7,7 @@ from jaxlib.mlir.dialects import stablehlo
 from oracle import assert_within, normal
 
 import opweave
+from opweave.frontends.stablehlo.attributes import Tables
 
 X, ROW, BYTES = normal(2, 3, 4), normal(3), np.int8([100, 90, 120, -7])
 ELEMENTS = {"float32": "f32", "int8": "i8", "int32": "i32"}
@@ -114,3 +115,56 @@ def test_normal_numbers_have_their_mean_and_deviation(provider):
     [drawn] = loaded(text, provider).run(inputs).values()
     assert drawn.shape == (4000,)
     np.testing.assert_allclose([drawn.mean(), drawn.std()], [5, 2], atol=0.3)
+
+
+def test_every_call_of_a_function_counts_before_it_is_translated():
+    kind = "(tensor<f32>) -> tensor<f32>"
+    functions = [
+        f"""func.func @f{at}(%x: tensor<f32>) -> tensor<f32> {{
+          %y = call @f{at + 1}(%x) : {kind}
+          %z = call @f{at + 1}(%y) : {kind}
+          return %z : tensor<f32>
+        }}"""
+        for at in range(50)
+    ]
+    last = "func.func @f50(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
+    with pytest.raises(opweave.UnsupportedError, match=r"every call of a function counted.*Limits\(nodes"):
+        loaded("\n".join([*functions, last]).replace("@f0(", "@main("), "reference")
+
+
+def doubled(item, times):
+    """What arrays of attributes decode to when each holds the one before it twice."""
+    return doubled((item, item), times - 1) if times else item
+
+
+REVERSAL = module("reverse", [X], [X], "dimensions = array<i64: 1>")
+ROUNDING = module("reduce_precision", [X], [X], "exponent_bits = 5 : i32, mantissa_bits = 10 : i32")
+DAMAGE = {
+    "one_axis_stands_for_many": (REVERSAL, np.ndarray, np.broadcast_to(0, 2**29), "dimensions is missing, or is of"),
+    "axes_that_are_no_numbers": (REVERSAL, np.ndarray, (None,), "dimensions is missing, or is of"),
+    "axes_that_double": (REVERSAL, np.ndarray, doubled(0, 60), "dimensions is missing, or is of"),
+    "a_name_that_doubles": (REVERSAL, str, doubled(0, 60), 'needs the function "main"'),
+    "a_negative_precision": (ROUNDING, int, -(2**35), "must be at least 1 and 0"),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_attributes_that_no_tool_would_write(name, monkeypatch):
+    (text, kind, wrong, message), decode = DAMAGE[name], Tables.attribute
+    monkeypatch.setattr(Tables, "attribute", lambda *at: wrong if type(found := decode(*at)) is kind else found)
+    with pytest.raises(opweave.InvalidModelError, match=message):
+        loaded(text, "reference")
+
+
+@pytest.mark.parametrize(
+    ("attribute", "message"),
+    [
+        (f"dense<1> : tensor<{'1x' * 70}i8>", "70 axes"),
+        (f"dense<> : tensor<0x{2**62}x{2**62}xi8>", "has 0 bytes"),
+    ],
+    ids=["axes", "sizes"],
+)
+def test_a_stored_tensor_that_no_array_can_be(attribute, message):
+    text = module("custom_call", [X], [X], f'call_target_name = "Sharding", mhlo.attributes = {{a = {attribute}}}')
+    with pytest.raises(opweave.InvalidModelError, match=message):
+        loaded(text, "reference")

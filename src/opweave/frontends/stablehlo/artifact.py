@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opweave.errors import InvalidModelError
-from opweave.frontends.flatbuffer import Table
+from opweave.frontends.flatbuffer import Allowance, Table
 from opweave.frontends.stablehlo.cursor import item
 
 _VERSION, _NAME, _INPUTS, _PLATFORMS, _MODULE, _KEPT, _DISTINCT_TYPES, _INPUT_TYPES = 0, 1, 3, 9, 13, 15, 19, 22
@@ -32,7 +32,7 @@ def is_artifact(content: memoryview) -> bool:
 
 
 def read_artifact(content: memoryview) -> Artifact:
-    root = Table(content, what="the exported function")
+    root = Table(content, what="the exported function", allowance=Allowance(len(content)))
     root.require_whole_string(_NAME)  # It ends the file.
     distinct = root.tables(_DISTINCT_TYPES, "type")
     inputs = [item(distinct, at, "type") for at in root.vector(_INPUT_TYPES, "uint32").tolist()]

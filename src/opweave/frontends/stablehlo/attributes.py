@@ -13,6 +13,7 @@ from opweave.frontends.stablehlo.cursor import Cursor, item
 from opweave.ir.containers import ItemType
 from opweave.ir.dtypes import (
     BOOL,
+    COMPLEX,
     COMPLEX64,
     COMPLEX128,
     FLOAT32,
@@ -22,6 +23,7 @@ from opweave.ir.dtypes import (
     bit_width,
     dtype_named,
 )
+from opweave.ir.graph import MAX_RANK
 from opweave.ir.types import format_shape
 
 MAX_NESTING = 64
@@ -39,6 +41,11 @@ _ENUMS = {
     16: ("TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"),
 }
 TOKEN = ItemType(BOOL, (0,))  # It carries nothing.
+
+
+def text_of(attribute: Any) -> str:
+    """A damaged file may have any attribute in place of a name, even arrays that would take for ever to print."""
+    return attribute if isinstance(attribute, str) else ""
 
 
 class Entry(NamedTuple):
@@ -78,7 +85,7 @@ class Tables:
 
     def _dictionary(self, cursor: Cursor) -> dict[str, Any]:
         pairs = cursor.several(lambda: (cursor.number(), cursor.number()))
-        return {str(self.attribute(key)): self.attribute(value) for key, value in pairs}
+        return {text_of(self.attribute(key)): self.attribute(value) for key, value in pairs}
 
     def _builtin(self, cursor: Cursor) -> Any:
         """A location is its name, if it has one."""
@@ -100,7 +107,8 @@ class Tables:
             case 6:
                 return self._dictionary(cursor)
             case 8 | 9:
-                dtype = self._element(cursor)
+                if (dtype := self._element(cursor)) in COMPLEX:
+                    raise InvalidModelError("it is damaged: an attribute that must be a real number is complex.")
                 bits = cursor.byte() if dtype.itemsize == 1 else cursor.signed()
                 return np.frombuffer((bits % 2**64).to_bytes(8, "little"), dtype)[0].item()
             case 14:
@@ -121,7 +129,8 @@ class Tables:
             case 20 | 21:
                 if code == 21:
                     cursor.number()  # The bounds of its open sizes.
-                sizes = cursor.several(cursor.signed)
+                if len(sizes := cursor.several(cursor.signed)) > MAX_RANK:
+                    raise InvalidModelError(f"a tensor has {len(sizes)} axes, but may have at most {MAX_RANK}.")
                 return ItemType(self._element(cursor), tuple(size if size >= 0 else None for size in sizes))
             case 22:
                 return TOKEN
@@ -143,7 +152,7 @@ def _tensor(declared: Any, content: memoryview) -> Array:
     count, raw = math.prod(shape), np.frombuffer(content, np.uint8)
     if dtype == BOOL and count > 1 and len(raw) == -(-count // 8):
         raw = np.unpackbits(raw, count=count, bitorder="little")
-    if len(raw) not in (dtype.itemsize, count * dtype.itemsize) or count >= 2**56:
+    if len(raw) not in (dtype.itemsize, count * dtype.itemsize) or math.prod(filter(None, shape)) >= 2**56:
         raise InvalidModelError(f"it is damaged: a tensor of shape {format_shape(shape)} has {len(raw)} bytes.")
     if dtype in SUB_BYTE_INTEGERS:
         raw = (raw % (1 << bit_width(dtype))).astype(np.uint8)

@@ -13,6 +13,7 @@ from opweave.limits import beyond, current_limits
 
 MAGIC = b"ML\xefR"
 NEWEST_VERSION = 6
+MAX_NAME = 200  # Characters that are kept of the name of an operation, since each of its uses copies it.
 _STRINGS, _DIALECTS, _ENTRIES, _OFFSETS, _IR, _PROPERTIES = 0, 1, 2, 3, 4, 8
 _ATTRIBUTES, _RESULTS, _OPERANDS, _SUCCESSORS, _REGIONS, _USE_ORDERS, _HAS_PROPERTIES = (1 << bit for bit in range(7))
 
@@ -58,6 +59,7 @@ def parse_module(content: memoryview) -> tuple[Op, Tables]:
 class _Parser:
     def __init__(self, version: int, sections: dict[int, Cursor]) -> None:
         self.version, self._numbers = version, itertools.count()
+        self._values_left = len(sections[_IR].content)  # Each takes at least a byte, for its type.
         text = sections[_STRINGS]
         self.strings = [str(text.take(size)[:-1], errors="replace") for size in text.several(text.number)[::-1]]
         self.dialects, self.names = self._dialects(sections[_DIALECTS])
@@ -77,7 +79,7 @@ class _Parser:
         while not cursor.is_done:
             dialect = item(dialects, cursor.number(), "dialect")
             places = cursor.several(lambda: cursor.number() >> (self.version >= 5))
-            names += [f"{dialect}.{item(self.strings, at, 'string')}" for at in places]
+            names += [f"{dialect[:MAX_NAME]}.{item(self.strings, at, 'string')[:MAX_NAME]}" for at in places]
         return dialects, names
 
     def _entries(self, offsets: Cursor, stored: Cursor) -> tuple[list[Entry], list[Entry]]:
@@ -92,8 +94,8 @@ class _Parser:
             raise UnsupportedError(f"the nesting of its regions is {beyond('nesting')}.")
         if not (blocks := cursor.number()):
             return Region()
-        count = cursor.number()
-        if blocks > 1 or count > len(cursor.content):
+        self._values_left -= (count := cursor.number())
+        if blocks > 1 or self._values_left < 0:
             raise InvalidModelError(
                 "it is not StableHLO, or is damaged: a region has several blocks or too many values."
             )

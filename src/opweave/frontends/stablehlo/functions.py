@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import opweave.frontends.stablehlo.operators  # noqa: F401  Importing registers the translations.
 from opweave.errors import InvalidModelError, UnsupportedError, printable, quoted
 from opweave.frontends.source import Operation, SourceGraph
-from opweave.frontends.stablehlo.attributes import TOKEN, Tables
-from opweave.frontends.stablehlo.bytecode import Op, Region
+from opweave.frontends.stablehlo.attributes import TOKEN, Tables, text_of
+from opweave.frontends.stablehlo.bytecode import MAX_NAME, Op, Region
 from opweave.frontends.stablehlo.cursor import Cursor
 from opweave.frontends.stablehlo.signatures import (
     COMPOSITES,
@@ -40,8 +40,7 @@ _STORED = {
         "api_version backend_config call_target_name called_computations has_side_effect",
     ),
 }
-# What places tensors on devices, and the casts around it.
-_PASSING = ("builtin.unrealized_conversion_cast", "sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier")
+_CONFIGURATIONS = ("mhlo.attributes", "mhlo.backend_config", "backend_config")  # Of a custom call, by precedence.
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,21 @@ class Function:
     graph: SourceGraph
     inputs: Sequence[ItemType]
     results: Sequence[ItemType]  # The graph's further outputs come from checks.
+    nodes: int  # With every call counted.
 
     @property
     def count(self) -> int:
         return len(self.results)
+
+
+class _Meaning(NamedTuple):
+    """How an operation is translated."""
+
+    kind: str
+    choices: Sequence[Callable[..., Any]]  # The first that gives results counts.
+    functions: Sequence[Function]
+    attributes: Mapping[str, Any]
+    operands: Sequence[int]
 
 
 def _name(value: int) -> str:
@@ -75,12 +85,22 @@ def _run_body(*operands: Value, node: NodeContext) -> Sequence[Value]:
     return node.bodies[0].within(node.graph, operands)
 
 
+# What places tensors on devices, and the casts around it.
+_PLACING = {
+    "builtin.unrealized_conversion_cast": _hand_on,
+    "sdy.propagation_barrier": _hand_on,
+    "sdy.reshard": _hand_on,
+    "sdy.sharding_constraint": _hand_on,
+    "sdy.sharding_group": _give_nothing,
+}
+
+
 class Module:
     def __init__(self, file: str, module: Op, tables: Tables) -> None:
         self._file, self._tables = file, tables
         listed = [op for region in module.regions for op in region.operations]
         self._definitions = {
-            str(self._attributes(op).get("sym_name")): op for op in listed if op.name == "vhlo.func_v1"
+            text_of(self._attributes(op).get("sym_name")): op for op in listed if op.name == "vhlo.func_v1"
         }
         if not self._definitions:
             advice = "Serialise it with jax.export, or as a portable artifact"
@@ -90,7 +110,7 @@ class Module:
         self.unsupported: dict[str, list[str]] = defaultdict(list)
 
     def function(self, named: object) -> Function:
-        name = str(named)  # A damaged file may have any attribute there.
+        name = text_of(named)
         if name not in self._functions:
             if name not in self._definitions or not self._definitions[name].regions:
                 raise InvalidModelError(f"it needs the function {quoted(name)}, which it does not define.")
@@ -108,7 +128,11 @@ class Module:
     def _region(self, region: Region) -> Function:
         if not region.operations or region.operations[-1].name != "vhlo.return_v1":
             raise InvalidModelError("it is damaged: a region does not end in a return.")
-        operations = list(map(self._operation, region.operations[:-1]))
+        meanings = list(map(self._meaning, region.operations[:-1]))
+        nodes = len(meanings) + sum(each.nodes for meaning in meanings for each in meaning.functions)
+        if nodes > current_limits().nodes:
+            raise UnsupportedError(f"with every call of a function counted, its nodes number {beyond('nodes')}.")
+        operations = list(map(self._operation, region.operations, meanings))
         results = list(map(_name, region.operations[-1].operands))
         checks = [name for operation in operations for name in operation.outputs if name.startswith("\0")]
         graph = SourceGraph(tuple(map(_name, region.arguments)), (*results, *checks), operations, {})
@@ -118,50 +142,44 @@ class Module:
         declared = [
             (self._types([types[value]]) if value in types else outer)[0] for value in region.operations[-1].operands
         ]
-        return Function(graph, self._types(region.types), declared)
+        return Function(graph, self._types(region.types), declared, nodes)
 
-    def _attributes(self, op: Op) -> dict[str, Any]:
-        attached = None if op.attributes is None else self._tables.attribute(op.attributes)
-        found = dict(attached) if isinstance(attached, dict) else {}
+    def _attributes(self, op: Op) -> ChainMap[str, Any]:
+        """Not copied, because any number of operations may share one large dictionary."""
+        stored = {}
         if op.properties is not None:
             cursor = Cursor(op.properties)
             names = FORMS[op.name].stored if op.name in FORMS else _STORED.get(op.name, "").split()
-            found |= {name: self._tables.attribute(cursor.number()) for name in names}
-        return found
+            stored = {name: self._tables.attribute(cursor.number()) for name in names}
+        return ChainMap(stored, _entries(None if op.attributes is None else self._tables.attribute(op.attributes)))
 
-    def _operation(self, op: Op) -> Operation:
+    def _meaning(self, op: Op) -> _Meaning:
         attributes, kind = self._attributes(op), op.name.removeprefix("vhlo.").rsplit("_v", 1)[0]
-        functions = list(map(self._region, op.regions)) if op.name.startswith("vhlo.") else []
-        choices: list[Callable[..., Any]] = [FORMS[op.name].function] if op.name in FORMS else []
-        inputs = list(map(_name, op.operands))
-        if op.name in _PASSING:
-            choices = [_hand_on]
-        elif op.name == "sdy.sharding_group":
-            choices = [_give_nothing]
-        elif op.name == "vhlo.call_v1":
-            choices, functions = [_run_body], [self.function(attributes.get("callee", ""))]
-        elif kind == "composite" and op.name in _STORED:
-            kind, functions = str(attributes.get("name")), [self.function(attributes.get("decomposition", ""))]
-            choices, attributes = (
-                [*filter(None, [COMPOSITES.get(kind)]), _run_body],
-                _entries(attributes, "composite_attributes"),
-            )
-        elif kind == "custom_call" and op.name in _STORED:
-            called = attributes.get("called_computations")
-            kind = f"custom call {(target := str(attributes.get('call_target_name')))}"
-            choices, functions = (
-                [*filter(None, [CUSTOM_CALLS.get(target)])],
-                list(map(self.function, called if isinstance(called, tuple) else ())),
-            )
-            attributes |= (
-                _entries(attributes, "backend_config")
-                | _entries(attributes, "mhlo.backend_config")
-                | _entries(attributes, "mhlo.attributes")
-            )
-            # With open sizes, further operands give the shapes of the results, which we work out ourselves.
-            listed = attributes.get("indices_of_shape_operands")
-            shapes = listed.flat[: len(inputs)].tolist() if isinstance(listed, np.ndarray) else []
-            inputs = [name for at, name in enumerate(inputs) if at not in shapes]
+        regions = list(map(self._region, op.regions)) if op.name.startswith("vhlo.") else []
+        if op.name == "vhlo.call_v1":
+            return _Meaning(kind, [_run_body], [self.function(attributes.get("callee"))], attributes, op.operands)
+        if kind == "composite" and op.name in _STORED:
+            kind, body = text_of(attributes.get("name"))[:MAX_NAME], self.function(attributes.get("decomposition"))
+            choices = [COMPOSITES[kind], _run_body] if kind in COMPOSITES else [_run_body]
+            return _Meaning(kind, choices, [body], _entries(attributes.get("composite_attributes")), op.operands)
+        if kind == "custom_call" and op.name in _STORED:
+            return self._custom_call(op, attributes)
+        known = FORMS[op.name].function if op.name in FORMS else _PLACING.get(op.name)
+        return _Meaning(kind, [known] if known else [], regions, attributes, op.operands)
+
+    def _custom_call(self, op: Op, attributes: ChainMap[str, Any]) -> _Meaning:
+        target, called = text_of(attributes.get("call_target_name"))[:MAX_NAME], attributes.get("called_computations")
+        functions = list(map(self.function, called[:1])) if isinstance(called, tuple) else []  # None takes more.
+        settings = ChainMap(*(_entries(attributes.get(name)) for name in _CONFIGURATIONS), attributes)
+        # With open sizes, further operands give the shapes of the results, which we work out ourselves.
+        listed = settings.get("indices_of_shape_operands")
+        shapes = set(listed.flat[: len(op.operands)].tolist()) if isinstance(listed, np.ndarray) else set()
+        operands = [each for at, each in enumerate(op.operands) if at not in shapes]
+        choices = [CUSTOM_CALLS[target]] if target in CUSTOM_CALLS else []
+        return _Meaning(f"custom call {target}", choices, functions, settings, operands)
+
+    def _operation(self, op: Op, meaning: _Meaning) -> Operation:
+        kind, choices, functions, attributes, _ = meaning
         location = self._tables.attribute(op.location)
         name = location if isinstance(location, str) else _name(op.results[0]) if op.results else kind
         if not choices:
@@ -181,11 +199,12 @@ class Module:
 
         outputs = (*map(_name, op.results), *[f"\0{id(op)}"] * checks)
         graphs = tuple(each.graph for each in functions)
-        return Annotated(source, tuple(inputs), outputs, translate, graphs, kind=kind, attributes=attributes)
+        inputs = tuple(map(_name, meaning.operands))
+        return Annotated(source, inputs, outputs, translate, graphs, kind=kind, attributes=attributes)
 
 
-def _entries(attributes: dict[str, Any], name: str) -> dict[str, Any]:
-    return found if isinstance(found := attributes.get(name), dict) else {}
+def _entries(attribute: Any) -> dict[str, Any]:
+    return attribute if isinstance(attribute, dict) else {}
 
 
 def _check_results(results: Sequence[Value], declared: Sequence[ItemType]) -> None:

@@ -42,7 +42,7 @@ def settled_inputs(main: Function, platforms: Sequence[str]) -> dict[str, Array]
     settled: dict[str, Array] = {name: np.empty(0, bool) for name, declared in parameters if declared is TOKEN}
     if len(platforms) > 1 and parameters:
         chosen = next((at for at, platform in enumerate(platforms) if platform.lower() == "cpu"), 0)
-        settled[parameters[0][0]] = np.array(chosen, parameters[0][1].dtype)
+        settled[parameters[0][0]] = np.array(chosen).astype(parameters[0][1].dtype or int)
     return settled
 
 

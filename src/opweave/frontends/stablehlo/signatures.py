@@ -22,7 +22,7 @@ from opweave.ir import dims
 from opweave.ir.broadcasting import broadcast_shapes
 from opweave.ir.containers import ItemType
 from opweave.ir.dtypes import DType
-from opweave.ir.graph import Graph, Value, graph_of
+from opweave.ir.graph import MAX_RANK, Graph, Value, graph_of
 from opweave.ops import control
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -126,16 +126,24 @@ def custom_call(*targets: str) -> Callable[[F], F]:
     return decorate
 
 
+def _as_ints(value: Any) -> Ints | None:
+    """There are at most two for each axis. A stored tensor may have one element stand for any number."""
+    if isinstance(value, np.ndarray) and value.size <= 2 * MAX_RANK:
+        value = tuple(value.ravel().tolist())
+    is_short = isinstance(value, tuple) and len(value) <= 2 * MAX_RANK
+    return tuple(map(int, value)) if is_short and all(isinstance(each, int) for each in value) else None
+
+
 def call_translation(
     function: Callable[..., Any], node: NodeContext, operands: Sequence[Value | None], attributes: Mapping[str, Any]
 ) -> list[Value] | None:
     given: dict[str, Any] = {}
     for name, parameter in parameters_of(function).keywords.items():
         value = node if name == "node" else attributes.get(name, parameter.default)
-        if parameter.annotation == "Ints" and isinstance(value, np.ndarray | tuple):
-            value = tuple(map(int, np.ravel(value)))
+        if parameter.annotation == "Ints":
+            value = _as_ints(value)
         if value is parameter.empty or not isinstance(value, _KINDS.get(parameter.annotation, object)):
-            raise InvalidModelError(f"attribute {name} is missing, or is of the wrong type.")
+            raise InvalidModelError(f"attribute {name} is missing, or is of the wrong type or size.")
         given[name] = value
     results = function(*checked_inputs(function, operands), **given)
     return None if results is None else [results] if isinstance(results, Value) else list(results)

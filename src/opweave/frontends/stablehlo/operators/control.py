@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from opweave import ops
+from opweave.errors import InvalidModelError
 from opweave.frontends.stablehlo.signatures import Body, NodeContext, hlo_op
 from opweave.ir.dtypes import BOOL
 from opweave.ir.graph import Graph, Value
@@ -43,7 +44,8 @@ def if_(condition: Value, *, node: NodeContext) -> Sequence[Value]:
 @hlo_op("case")
 def case(index: Value, *operands: Value, node: NodeContext) -> Sequence[Value]:
     """An index out of range takes the last branch. Only in TFLite, whose branches are closed, are there operands."""
-    last = len(node.bodies) - 1
+    if (last := len(node.bodies) - 1) < 0:
+        raise InvalidModelError("it has no branch, but needs at least one.")
     index = ops.where((index < 0) | (index > last), last, index)
 
     def among(start: int, end: int, graph: Graph) -> Sequence[Value]:

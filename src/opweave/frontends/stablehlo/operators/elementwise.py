@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opweave import ops
+from opweave.errors import InvalidModelError
 from opweave.frontends.stablehlo.signatures import COMPOSITES, NodeContext, hlo_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
@@ -256,4 +257,7 @@ def bitcast_convert(x: Value, *, node: NodeContext) -> Value:
 
 @hlo_op("reduce_precision")
 def reduce_precision(x: Value, *, exponent_bits: int, mantissa_bits: int) -> Value:
+    if exponent_bits < 1 or mantissa_bits < 0:
+        found = f"exponent_bits is {exponent_bits} and mantissa_bits {mantissa_bits}"
+        raise InvalidModelError(f"{found}, but they must be at least 1 and 0.")
     return bits.with_precision(x, exponent_bits, mantissa_bits)

@@ -11,7 +11,7 @@ from opweave.frontends.stablehlo.operators.shapes import as_index
 from opweave.frontends.stablehlo.signatures import Body, Ints, NodeContext, hlo_op
 from opweave.ir import dims
 from opweave.ir.dims import Shape
-from opweave.ir.dtypes import FLOATS, INT64
+from opweave.ir.dtypes import FLOATS, INT64, TINY_FLOATS
 from opweave.ir.graph import Graph, Value, graph_of
 from opweave.ir.prims.reduction import identity
 from opweave.ops import control
@@ -155,9 +155,12 @@ def scattered(
     function, count = simple_function(body, x.dtype), dims.product(outer)
     if count == 1:
         return _one_box(tensors, places, updates, applies, body)
-    if function == REPLACE:  # What is skipped goes to a spare row.
+    if function == REPLACE or (function and x.dtype in TINY_FLOATS):  # Those may lack a neutral element.
+        # What is skipped goes to a spare row.
         spare = ops.where(ops.reshape(applies, applies.shape[: places[0].rank]), places[0], x.shape[0])
-        return [ops.narrow(ops.scatter(ops.extend(x, 0, 1), [spare, *places[1:]], updates[0]), 0, 0, x.shape[0])]
+        combine = None if function == REPLACE else function
+        extended = ops.scatter(ops.extend(x, 0, 1), [spare, *places[1:]], updates[0], combine=combine)
+        return [ops.narrow(extended, 0, 0, x.shape[0])]
     if function is not None:
         neutral = -0.0 if function == "add" and x.dtype in FLOATS else identity(function, x.dtype)
         return [

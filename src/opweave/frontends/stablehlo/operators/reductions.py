@@ -14,8 +14,9 @@ from opweave.frontends.stablehlo.operators.indexing import scattered
 from opweave.frontends.stablehlo.operators.shapes import padded
 from opweave.frontends.stablehlo.signatures import Body, Ints, NodeContext, custom_call, hlo_op
 from opweave.ir import dims
+from opweave.ir.broadcasting import elementwise
 from opweave.ir.dims import Shape
-from opweave.ir.dtypes import FLOATS, INT32, INT64, DType
+from opweave.ir.dtypes import FLOATS, INT32, INT64, TINY_FLOATS, DType
 from opweave.ir.graph import Value
 from opweave.ir.prims.movement import Broadcast
 from opweave.ir.prims.reduction import identity
@@ -26,6 +27,17 @@ _REDUCTIONS = {"add": ops.reduce_sum, "multiply": ops.reduce_prod, "maximum": op
 
 def _is_neutral(first: Value, function: str) -> bool:
     return first.constant is not None and bool(first.constant == identity(function, first.dtype))
+
+
+def _with_identity(x: Value) -> Value:
+    """Most of the tiniest floats lack infinities, and one even lacks zero, so they are reduced in float32."""
+    return ops.widen(x) if x.dtype in TINY_FLOATS else x
+
+
+def _begun_with(first: Value, reduced: Value, function: str, body: Body) -> Sequence[Value]:
+    if reduced.dtype == first.dtype:
+        return [reduced] if _is_neutral(first, function) else body(first, reduced)
+    return [ops.cast(elementwise(function, ops.widen(first), reduced), first.dtype)]
 
 
 def _halves(operands: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
@@ -40,9 +52,9 @@ def _counts_along(places: Value, axis: int) -> bool:
     """Whether they are 0, 1, 2 and so on along an axis that is not empty."""
     size = places.shape[axis]
     compact = places.operands[0] if isinstance(places.op, Broadcast) else places
-    if compact.constant is None or not isinstance(size, int) or not size or places.dtype not in (INT32, INT64):
+    if compact.constant is None or compact.shape[axis] != size or not size or places.dtype not in (INT32, INT64):
         return False
-    return bool((np.moveaxis(compact.constant, axis, -1) == np.arange(size)).all())
+    return bool((np.moveaxis(compact.constant, axis, -1) == np.arange(compact.constant.shape[axis])).all())
 
 
 def _first_extreme(x: Value, function: str, axis: int, dtype: DType) -> tuple[Value, Value]:
@@ -58,8 +70,8 @@ def reduce(*operands: Value, dimensions: Ints, node: NodeContext) -> Sequence[Va
     (tensors, initial), [body] = _halves(node.promoted(operands)), node.bodies
     x = tensors[0]
     if (function := simple_function(body, x.dtype)) in _REDUCTIONS:
-        reduced = _REDUCTIONS[function](x, dimensions) if dimensions else x
-        return [reduced] if _is_neutral(initial[0], function) else body(initial[0], reduced)
+        reduced = _REDUCTIONS[function](_with_identity(x), dimensions) if dimensions else x
+        return _begun_with(initial[0], reduced, function, body)
     if (extreme := extreme_with_place(body)) and len(dimensions) == 1 and _counts_along(tensors[1], dimensions[0]):
         return body(*initial, *_first_extreme(x, extreme, dimensions[0], tensors[1].dtype))
     kept = [axis for axis in range(x.rank) if axis not in dimensions]
@@ -79,12 +91,13 @@ class _Windows:
     sliding: windows.Sliding
 
     @classmethod
-    def of(cls, shape: Shape, window: Ints, strides: Ints, dilations: Ints, pads: Shape) -> _Windows:
+    def of(cls, x: Value, sizes: Shape, steps: Shape, gaps: Shape, pads: Shape) -> _Windows:
+        window, strides, dilations = (tuple(ops.decide(x.graph, dim) for dim in each) for each in (sizes, steps, gaps))
         settings = list(zip(window, strides, pads[0::2], pads[1::2], strict=True))
         slides = [axis for axis, each in enumerate(settings) if each != (1, 1, 0, 0)] or [0]
         span = slice(slides[0], slides[-1] + 1)
         sliding = windows.Sliding(strides[span], dilations[span], pads[0::2][span], pads[1::2][span])
-        return cls(shape, span.start, min(span.stop, len(shape)), window[span], sliding)
+        return cls(x.shape, span.start, min(span.stop, x.rank), window[span], sliding)
 
     def packed(self, x: Value) -> Value:
         return ops.reshape(
@@ -112,24 +125,27 @@ def _running(x: Value, function: str, window: Shape, steps: Shape, pads: Shape) 
     return None
 
 
+def _dilated(x: Value, fill: Value, steps: Shape) -> Value:
+    return padded(x, fill, (0,) * len(steps), (0,) * len(steps), [step - 1 for step in steps])
+
+
 def _reduced_windows(
     operands: Sequence[Value], body: Body, window: Shape, strides: Shape, spread: Shape, dilations: Shape, pads: Shape
 ) -> Sequence[Value]:
     tensors, initial = _halves(operands)
-    x, none, function = tensors[0], (0,) * len(window), simple_function(body, tensors[0].dtype)
+    x, function = tensors[0], simple_function(body, tensors[0].dtype)
     if not window:
         return body(*initial, *tensors)
-    is_plain = function in _REDUCTIONS
-    if is_plain and not _is_neutral(initial[0], str(function)):  # XLA counts it once, and not again for padding.
-        neutral = x.graph.constant(identity(str(function), x.dtype), x.dtype)
-        return body(*initial, *_reduced_windows([x, neutral], body, window, strides, spread, dilations, pads))
-    if is_plain and (totals := _running(x, str(function), window, (*strides, *spread, *dilations), pads)) is not None:
-        return [totals]
-    tensors = [padded(each, first, none, none, [step - 1 for step in spread]) for each, first in zip(tensors, initial)]
-    fixed = [tuple(ops.decide(x.graph, size) for size in sizes) for sizes in (window, strides, dilations)]
-    over = _Windows.of(tensors[0].shape, fixed[0], fixed[1], fixed[2], pads)
-    if is_plain:
-        return [over.unpacked(windows.pool(over.packed(tensors[0]), str(function), over.window, over.sliding))]
+    if function in _REDUCTIONS:  # XLA counts the initial value once, and not again for padding.
+        x = _with_identity(x)
+        reduced = _running(x, function, window, (*strides, *spread, *dilations), pads)
+        if reduced is None:
+            x = _dilated(x, x.graph.constant(identity(function, x.dtype), x.dtype), spread)
+            over = _Windows.of(x, window, strides, dilations, pads)
+            reduced = over.unpacked(windows.pool(over.packed(x), function, over.window, over.sliding))
+        return _begun_with(initial[0], reduced, function, body)
+    tensors = [_dilated(each, first, spread) for each, first in zip(tensors, initial)]
+    over = _Windows.of(tensors[0], window, strides, dilations, pads)
     rows = list(map(over.rows, tensors, initial))
     return list(map(over.unpacked, combining.reduce_rows(rows, initial, _by_body(body))))
 
@@ -165,7 +181,7 @@ def select_and_scatter(
     node: NodeContext,
 ) -> Value:
     (keeps, combine), (source, first) = node.bodies, node.promoted([source, first])
-    over = _Windows.of(x.shape, window_dimensions, window_strides, (1,) * x.rank, padding)
+    over = _Windows.of(x, window_dimensions, window_strides, (1,) * x.rank, padding)
     if (
         x.dtype in FLOATS
         and simple_function(combine, x.dtype) == "add"
