@@ -25,8 +25,10 @@ from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
 from opweave.pickling import Parcel, files_of, options_among
 from opweave.providers.locks import COMPILING
+from opweave.providers.provider import DeviceProvider
 from opweave.providers.registry import MAX_THREADS
 from opweave.providers.threads import default_threads
+from opweave.runtime.observer import Observer
 from opweave.runtime.placement import Decision, Placement
 from opweave.runtime.plan import Call
 from opweave.shortcut import Shortcut, shortcut_for
@@ -342,3 +344,34 @@ def _output_spec(declared: TensorSpec, inferred: Type) -> TensorSpec:
         return symbol.name if isinstance(symbol, Symbol) and symbol.name.isidentifier() else None
 
     return TensorSpec(declared.name, inferred.dtype, tuple(map(size, inferred.shape, labels)))
+
+
+def file_of(model: Model) -> str:
+    """Its name, for messages."""
+    return model._file
+
+
+def threads_of(model: Model) -> int:
+    return model._threads
+
+
+def gpu_of(model: Model) -> DeviceProvider | None:
+    """Where `on_device` leaves its results."""
+    return model._device
+
+
+def entries_of(model: Model) -> Entries:
+    """The source, the plans and the state of the signature that it was loaded with."""
+    return model._held().default
+
+
+def flush_denormals(model: Model) -> None:
+    """Whatever its format's own runtime does. Call it before the first run."""
+    model._flushes = True
+
+
+def observe(model: Model, observer: Observer) -> None:
+    """The next run compiles the model anew, with the observer taking part."""
+    held = model._held()
+    held.shortcut = held.last_call = None
+    held.default.observe(observer)

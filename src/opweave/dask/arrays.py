@@ -13,7 +13,7 @@ from opweave.dask.jobs import Job, Rows, Shipment, as_column, check_row_shape, d
 from opweave.errors import InvalidInputError, listed, quoted
 from opweave.feeds import as_array, check_shape
 from opweave.ir.dtypes import Array
-from opweave.model import Model
+from opweave.model import Model, entries_of, file_of
 
 
 def map_arrays(model: Model, shipped: Any, job: Job, data: Any) -> Any:
@@ -26,8 +26,8 @@ def map_arrays(model: Model, shipped: Any, job: Job, data: Any) -> Any:
             advice = "Call its compute_chunk_sizes()." if array.ndim else "Give each row a value."
             raise InvalidInputError(f"the number of rows for input {quoted(name)} is not known. {advice}")
         if name in specs:
-            as_array(model._file, specs[name], np.empty(0, array.dtype))
-            check_shape(model._file, specs[name], ("rows", *array.shape[1:]))
+            as_array(file_of(model), specs[name], np.empty(0, array.dtype))
+            check_shape(file_of(model), specs[name], ("rows", *array.shape[1:]))
     if len(counts := {len(array) for array in arrays.values()}) > 1:
         raise InvalidInputError(
             f"the arrays have {' and '.join(map(str, sorted(counts)))} rows, but must have as many."
@@ -63,11 +63,13 @@ def map_arrays(model: Model, shipped: Any, job: Job, data: Any) -> Any:
 def _by_input(model: Model, data: Any) -> dict[str, Any]:
     names = [spec.name for spec in model.inputs]
     if isinstance(data, Mapping) and data:
-        entries = model._held().default
+        entries = entries_of(model)
         return {(entries.specs.get(name) or entries.spec(name)).name: each for name, each in data.items()}
     given = data if isinstance(data, list | tuple) else [data]
     if len(given) != len(names) or not names or not all(hasattr(each, "shape") for each in given):
-        raise InvalidInputError(f"{model._file}: data must be a data frame, or an array for each of {listed(names)}.")
+        raise InvalidInputError(
+            f"{file_of(model)}: data must be a data frame, or an array for each of {listed(names)}."
+        )
     return dict(zip(names, given))
 
 

@@ -11,7 +11,7 @@ from opweave.errors import InvalidInputError, listed, quoted, unknown_name
 from opweave.feeds import folded, row_size
 from opweave.frontends.source import TensorSpec
 from opweave.ir.dtypes import FLOATS, STRING, Array, dtype_name
-from opweave.model import Model
+from opweave.model import Model, file_of
 
 
 def map_frame(model: Model, shipped: Any, job: Job, frame: Any) -> Any:
@@ -46,7 +46,7 @@ def _columns_by_input(model: Model, dtypes: Any) -> _Sources:
             chosen, width = columns, row_size(spec)
             if width not in (None, len(columns)):
                 found = f"input {quoted(spec.name)} takes {width} columns, but the data frame has {len(columns)}"
-                raise InvalidInputError(f"{model._file}: {found}. Select them, in the model's order.")
+                raise InvalidInputError(f"{file_of(model)}: {found}. Select them, in the model's order.")
         sources[spec.name] = spec, chosen
     return sources
 

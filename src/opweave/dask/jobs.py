@@ -15,7 +15,7 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, UnsupportedError, quoted
 from opweave.ir.dtypes import Array
-from opweave.model import Model
+from opweave.model import Model, entries_of, file_of
 from opweave.providers.registry import MAX_THREADS
 
 _BATCH_BYTES = 1 << 17  # Of inputs: one image, a few hundred sentences or a few thousand rows of a table.
@@ -63,7 +63,7 @@ class Job:
 
     def run(self, model: Model, feeds: Mapping[str, Array]) -> Rows:
         """For at least one row. Where the model fixes the size of a batch, the last row is repeated to fill it."""
-        count, state = len(next(iter(feeds.values()))), model._held().state
+        count, state = len(next(iter(feeds.values()))), entries_of(model).state
         firsts = (spec.shape[0] for spec in model.inputs if spec.shape and spec.name in feeds)
         fixed = next((size for size in firsts if isinstance(size, int)), None)
         row_bytes = sum(array[:1].nbytes for array in feeds.values())
@@ -76,11 +76,11 @@ class Job:
             if state.resources is not before:
                 state.resources = before
                 cause = "a run changes its state, so a row's result would depend on which worker got it"
-                raise UnsupportedError(f"{model._file} cannot be mapped over batches: {cause}.")
+                raise UnsupportedError(f"{file_of(model)} cannot be mapped over batches: {cause}.")
             for name, result in results.items():
                 if not (isinstance(result, list) or np.ndim(result)) or len(result) != len(rows):
                     found = f"output {quoted(name)} does not have a row for each of the {len(rows)} that were fed"
-                    raise InvalidInputError(f"{model._file}: {found}. Leave it out with outputs=[...].")
+                    raise InvalidInputError(f"{file_of(model)}: {found}. Leave it out with outputs=[...].")
                 parts.setdefault(name, []).append(result[: count - start])
         return {name: _joined(name, each) for name, each in parts.items()}
 
@@ -124,5 +124,7 @@ def as_column(result: Any) -> Array:
 
 def sampled(model: Model, job: Job, first_row: Mapping[str, Array]) -> Rows:
     if not len(next(iter(first_row.values()))):
-        raise InvalidInputError(f"{model._file}: only a run can tell the types of its outputs, and there are no rows.")
+        raise InvalidInputError(
+            f"{file_of(model)}: only a run can tell the types of its outputs, and there are no rows."
+        )
     return job.run(model, first_row)

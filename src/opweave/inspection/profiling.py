@@ -11,12 +11,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from opweave.frontends.source import SourceGraph
-from opweave.inspection import observe
 from opweave.ir.dims import Bindings, Symbol
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph
 from opweave.ir.origins import Origins, SourceNode
-from opweave.model import Model
+from opweave.model import Model, file_of, observe, threads_of
 from opweave.providers.cpu.attribution import add_fused_origins
 from opweave.providers.cpu.machine.timing import TimedLaunch, TimedRegion
 from opweave.providers.cpu.provider import CpuProvider
@@ -122,7 +121,7 @@ def profile_model(
         Kernel(event.kernel, event.provider, event.origins, launches, statistics.median(times[key]), *work)
         for key, (event, launches, *work) in firsts.items()
     ]
-    return Profile(model._file, model._threads, count, statistics.median(plain), kernels, traced, timer.sources)
+    return Profile(file_of(model), threads_of(model), count, statistics.median(plain), kernels, traced, timer.sources)
 
 
 class _Timer(Observer):

@@ -11,13 +11,12 @@ import numpy as np
 
 from opweave.frontends.source import Operation, SourceGraph
 from opweave.frontends.translation import Scope
-from opweave.inspection import observe
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Value
 from opweave.ir.origins import SourceNode
 from opweave.ir.primitive import Primitive
 from opweave.ir.types import TensorType, Type
-from opweave.model import Model
+from opweave.model import Model, observe
 from opweave.runtime.observer import Observer
 
 MAX_READINGS = 256  # A loop gives one for each iteration.

@@ -16,6 +16,7 @@ from opweave.ir.containers import unshared
 from opweave.ir.device_arrays import on_host
 from opweave.ir.dtypes import bit_width
 from opweave.ir.types import TensorType
+from opweave.model import file_of
 from opweave.providers.provider import DeviceProvider
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class IOBinding:
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         session = self._session
         if name not in (known := [each.name for each in (*session._inputs_meta, *session._overridable_initializers)]):
-            raise InputRuntimeError(str(unknown_name(session._sess._file, "input", name, known)))
+            raise InputRuntimeError(str(unknown_name(file_of(session._sess), "input", name, known)))
         self._inputs[name] = arr_on_cpu
 
     def bind_input(

@@ -24,7 +24,7 @@ from opweave.frontends.onnx.tensors import onnx_dtype, read_tensor
 from opweave.frontends.onnx.wire import parse_model
 from opweave.ir.dtypes import Array
 from opweave.ir.types import TensorType
-from opweave.model import Model, load
+from opweave.model import Model, flush_denormals, load
 from opweave.providers.registry import MAX_THREADS
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -52,7 +52,8 @@ def load_onnx(source: str | bytes, options: SessionOptions, providers: Sequence[
         )
     except OpweaveError as error:
         raise translated(error) from None
-    model._flushes = options._entries.get("session.set_denormal_as_zero") == "1"
+    if options._entries.get("session.set_denormal_as_zero") == "1":
+        flush_denormals(model)
     if options.enable_profiling:
         warnings.warn("enable_profiling writes no trace in opweave. Use `opweave profile` instead.", stacklevel=4)
     if options.optimized_model_filepath:

@@ -22,6 +22,7 @@ from opweave.compat.onnxruntime.values import OrtValue
 from opweave.errors import InvalidInputError, OpweaveError, listed, unknown_name
 from opweave.feeds import as_container
 from opweave.ir.dtypes import STRING
+from opweave.model import entries_of, file_of, gpu_of
 
 
 def _as_list(names: Any) -> list[str]:
@@ -54,7 +55,7 @@ class InferenceSession:
         chosen = choose(providers, provider_options) if providers else choose(self._sess_options._providers, None)
         content = self._model_path if self._model_path is not None else self._model_bytes or b""
         model, outline = load_onnx(content, self._sess_options, [each.own_name for each in chosen.values()])
-        source = model._held().default.source
+        source = entries_of(model).source
         input_dims = {size for spec in model.inputs for size in spec.shape or ()}
         self._sess = model
         self._inputs_meta = list(map(node_arg, model.inputs))
@@ -150,7 +151,7 @@ class InferenceSession:
             raise InputValueError("an IOBinding can only be used with the session that made it.")
         if not iobinding._outputs:
             raise InputRuntimeError("no output is bound. Call bind_output first.")
-        device = self._sess._device
+        device = gpu_of(self._sess)
         on_device = device is not None and device in iobinding._devices()
         try:
             results = self.__run(list(iobinding._outputs), iobinding._inputs, run_options, on_device)
@@ -181,7 +182,7 @@ class InferenceSession:
 
     def __plain(self, name: str, fed: Any) -> Any:
         if isinstance(fed, OrtValue):
-            return fed._value if fed._device is self._sess._device or not fed.is_tensor() else fed.numpy()
+            return fed._value if fed._device is gpu_of(self._sess) or not fed.is_tensor() else fed.numpy()
         if type(fed) is list and (spec := self.__specs.get(name)) and not spec.containers and spec.dtype != STRING:
             # ONNX Runtime casts a list to the input's type, whatever that loses. `Model.run` explains a malformed one.
             with suppress(ValueError, TypeError, OverflowError):
@@ -191,12 +192,12 @@ class InferenceSession:
     def __check_all_fed(self, feed: Mapping[str, Any]) -> None:
         if missing := [name for name in self.__required if name not in feed]:
             fed = listed(list(map(str, feed)))
-            raise InputValueError(f"{self._sess._file}: required inputs {listed(missing)} are missing. Fed: {fed}.")
+            raise InputValueError(f"{file_of(self._sess)}: required inputs {listed(missing)} are missing. Fed: {fed}.")
 
     def __check_feed(self, feed: Mapping[str, Any]) -> None:
         """After a failure, tells the caller's mistakes from the model's, since their exceptions differ."""
         self.__check_all_fed(feed)
-        file = self._sess._file
+        file = file_of(self._sess)
         try:
             for name, fed in feed.items():
                 if name not in self.__specs:

@@ -12,7 +12,7 @@ from opweave.frontends.tflite.file import ModelFile
 from opweave.frontends.tflite.model import read_subgraph
 from opweave.ir.dims import evaluate, symbols_of
 from opweave.ir.types import TensorType
-from opweave.model import Model
+from opweave.model import Model, entries_of
 from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
 from opweave.runtime.placement import Placement
@@ -71,7 +71,7 @@ class Compiler:
 
 def output_shapes(model: Model, shapes: Sequence[Shape]) -> Iterator[Shape | None]:
     """For inputs of these shapes. None where only a run can tell."""
-    entries = model._held().default
+    entries = entries_of(model)
     named = tuple((spec.name, shape) for spec, shape in zip(model.inputs, shapes))
     bindings = entries.route(entries.declared, (), named, entries.state.resources).bindings
     for each in entries.output_types:
