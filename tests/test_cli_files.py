@@ -1,6 +1,7 @@
 """What `opweave run` reads and writes. The models hand their inputs back, so that the tests see what was read."""
 
 import contextlib
+import io
 import json
 import os
 import pty
@@ -256,3 +257,46 @@ def test_a_bar_is_drawn_on_a_terminal_and_leaves_the_results_clean():
                 drawn += more
         os.close(ours)
         assert json.load(process.stdout)["runs"] == 5 and b"Compiling" in drawn and b"Timing" in drawn
+
+
+def npy_header(shape):
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), {"descr": "<f4", "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
+def spoilt_archive():
+    np.savez_compressed(file := io.BytesIO(), x=np.ones((9, 2), "f"))
+    return file.getvalue()[:55] + b"\xff" * 8 + file.getvalue()[63:]
+
+
+UNLUCKY = {
+    "vast.npy": (npy_header((2**55, 2)), "is damaged, or too large"),
+    "endless.npy": (npy_header((2**70, 2)), "is not a whole .npy"),
+    "unclosed.npy": (npy_header((1, 2)).replace(b")", b" "), "is not a whole .npy"),
+    "spoilt.npz": (spoilt_archive(), "is not a whole .npy"),
+    "deep.json": ("[" * 40 + "1" + "]" * 40, "nested more than 32 deep"),
+    "great.json": (f"[[[1, {'9' * 400}], [0, 0]]]", "too large for any float"),
+    "blank.json": ("[{}]", "has no rows"),
+    "blank.csv": ('\u3000\n"\n"\n', "has no rows"),
+}
+
+
+@pytest.mark.parametrize("name", UNLUCKY)
+def test_an_unlucky_file_is_named(echo, name):
+    content, cause = UNLUCKY[name]
+    finished = echo([("x", "complex64", ["n", 2])], {name: content})
+    assert finished.code == 1
+    assert name in finished.json["error"]
+    assert cause in finished.json["error"]
+
+
+def test_an_image_is_not_stretched_beyond_the_memory(echo):
+    Image.new("RGB", (4, 4)).save(file := io.BytesIO(), "png")
+    error = echo([("x", "f", [1, 3, 2**20, 2**20])], {"a.png": file.getvalue()}).json["error"]
+    assert error.startswith("OutOfMemoryError: to read a.png at 1048576x1048576")
+
+
+def test_no_strings_are_saved_with_their_shape(echo, tmp_path):
+    assert echo([("x", object, [0, 3])], {}, "--random -o out.npz").code == 0
+    saved = np.load(tmp_path / "out.npz")["x="]
+    assert (saved.shape, saved.dtype.kind) == ((0, 3), "U")

@@ -93,6 +93,13 @@ def test_unsuitable_data_is_refused_at_once(data, message):
         map_batches(linear(), data)
 
 
+def test_a_fixed_batch_that_is_larger_than_the_memory():
+    inputs = [declare("x", "f", [2**31 - 1, 1000])]
+    model = opweave.load(make_model([make_node("Neg", ["x"], ["y"])], inputs, ["y"]), ["reference"])
+    with pytest.raises(opweave.OutOfMemoryError, match="takes batches of 2,147,483,647 rows"):
+        map_batches(model, da.ones((2, 1000), dtype="f")).compute(scheduler="synchronous")
+
+
 def test_results_that_do_not_follow_rows_are_refused():
     total = make_model([make_node("ReduceSum", ["x"], ["y"])], [declare("x", "f", ["n"])], ["y"])
     with pytest.raises(opweave.InvalidInputError, match="does not have a row for each"):

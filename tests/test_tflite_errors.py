@@ -236,6 +236,12 @@ def test_an_lstm_whose_fed_weights_have_too_many_rows():
         opweave.load(builder.finish(builder.operator("LSTM", inputs, [out(F32)])))
 
 
+def test_random_numbers_of_too_many_axes():
+    builder = Builder()
+    with pytest.raises(InvalidModelError, match="4000 sizes, but a tensor may have at most 32 axes"):
+        opweave.load(builder.finish([op(builder, "RANDOM_UNIFORM", np.ones(4000, np.int32))]))
+
+
 SAMPLES = [dense, convolution, counter, sparse_dense, branches, loop, words, custom]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import warnings
 from dataclasses import asdict
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from opweave.cli.options import AsJson, ModelPath, Shapes, Signature, Strict, Tensors, open_model
-from opweave.cli.terminal import progress
+from opweave.cli.terminal import print_json, progress
 from opweave.errors import OpweaveError, printable
 from opweave.explanation import aligned
 from opweave.ir.prims.control import DEFERRED
@@ -44,7 +43,10 @@ def check(
         report["deferred"] = [asdict(node) for node in nodes if node.reason.startswith(DEFERRED)]
     except OpweaveError as error:
         report |= {"runs": False, "error": f"{type(error).__name__}: {error}"}
-    print(json.dumps(report, indent=1) if as_json else _in_words(printable(path.name), providers, report))
+    if as_json:
+        print_json(report)
+    else:
+        print(_in_words(printable(path.name), providers, report))
     raise typer.Exit(0 if report["runs"] else 1)
 
 

@@ -7,13 +7,15 @@ import io
 import numpy as np
 
 from opweave.cli.terminal import note
-from opweave.errors import InvalidInputError, UnsupportedError, quoted
+from opweave.errors import InvalidInputError, OutOfMemoryError, UnsupportedError, quoted
 from opweave.feeds import declared_shape
 from opweave.frontends.source import TensorSpec
 from opweave.ir.dtypes import FLOAT32, FLOATS, INT8, STRING, Array
+from opweave.limits import excess
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
 _MODES = {3: "RGB", 1: "L", 4: "RGBA"}
+_BYTES_OF_WORK = 24  # For each number: it is scaled in float64, which takes three arrays.
 
 
 def read_image(file: str, content: bytes, spec: TensorSpec, mean: str, std: str) -> Array:
@@ -73,10 +75,13 @@ def _pixels(file: str, content: bytes, channels: int, width: int | None, height:
         if channels < 4 and image.has_transparency_data:  # What is hidden may be any colour.
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image.convert(_MODES[channels])
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each of Pillow's decoders has errors of its own.
         cause = "its format is not known" if isinstance(error, UnidentifiedImageError) else error
         raise InvalidInputError(f"{file} is not a readable image: {cause}.") from None
-    if (size := (width or image.width, height or image.height)) != image.size:
+    size = width or image.width, height or image.height
+    if too_much := excess(size[0] * size[1] * channels * _BYTES_OF_WORK):
+        raise OutOfMemoryError(f"to read {file} at {size[0]}x{size[1]}, {too_much}")
+    if size != image.size:
         note(f"{file} is resized from {image.width}x{image.height} to {size[0]}x{size[1]}.")
         image = image.resize(size, Image.Resampling.BILINEAR)
     return np.asarray(image, float).reshape(image.height, image.width, channels)

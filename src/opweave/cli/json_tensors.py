@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,9 +18,11 @@ from opweave.errors import InvalidInputError, quoted
 from opweave.feeds import as_array, folded
 from opweave.frontends.source import TensorSpec
 from opweave.ir.dtypes import BOOL, COMPLEX, FLOAT32, FLOATS, INTEGERS, STRING
+from opweave.ir.graph import MAX_RANK
 
 # JSON has no such numbers, so they are strings, spelled as protobuf's JSON and JavaScript spell them.
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+_WHOLE_NUMBER = re.compile(r"-?\d{1,20}")
 
 
 def json_text(results: Mapping[str, Any]) -> str:
@@ -56,7 +60,7 @@ def read_json(
 
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
-            repeated = next(key for at, (key, _) in enumerate(pairs) if key in dict(pairs[:at]))
+            repeated = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
             raise InvalidInputError(f"{file} has the key {quoted(repeated)} twice in one object.")
         return found
 
@@ -79,13 +83,15 @@ def _value(file: str, spec: TensorSpec, item: Any) -> Any:
     if spec.containers:
         container, inner = spec.containers[0], replace(spec, containers=spec.containers[1:])
         if container == "map" and isinstance(item, dict):
-            has_numbers = spec.key_dtype != STRING and all(key.removeprefix("-").isdecimal() for key in item)
+            has_numbers = spec.key_dtype != STRING and all(map(_WHOLE_NUMBER.fullmatch, item))
             return {int(key) if has_numbers else key: _number(each) for key, each in item.items()}
         if container == "sequence" and isinstance(item, list):
             return [_value(file, inner, each) for each in item]
         return _value(file, inner, item) if container == "optional" and item is not None else item
     cells = np.array(item, object)
     where = f"{file}: {quoted(spec.name)}" if spec.name else file
+    if cells.ndim > MAX_RANK:
+        raise InvalidInputError(f"{where} is not a tensor, because its lists are nested more than {MAX_RANK} deep.")
     if spec.dtype != STRING:
         cells = np.array(list(map(_number, cells.flat)), object).reshape(cells.shape)
     allowed = {str} if spec.dtype == STRING else {int, float, bool, *[str] * (spec.dtype is None)}
@@ -97,15 +103,14 @@ def _value(file: str, spec: TensorSpec, item: Any) -> Any:
             raise InvalidInputError(f"{where} has {found}, which is not a {'string' if str in allowed else 'number'}.")
     if spec.dtype is None or spec.dtype == STRING:
         return as_array(file, spec, cells.tolist())
-    if spec.dtype in COMPLEX and cells.shape[-1:] == (2,):
-        return cells.astype(float).view(complex)[..., 0].astype(spec.dtype)
     if spec.dtype in INTEGERS or spec.dtype == BOOL:
         if misfits := [cell for cell in cells.flat if not fits(cell, spec.dtype)]:
             raise InvalidInputError(f"{where} has {misfits[0]}, which is not a value of {spec.dtype.name}.")
         return cells.astype(np.uint64 if spec.dtype == np.uint64 else np.int64).astype(spec.dtype)
     try:
         with np.errstate(over="ignore"):
-            return cells.astype(float).astype(spec.dtype)
+            reals, are_pairs = cells.astype(float), spec.dtype in COMPLEX and cells.shape[-1:] == (2,)
+            return (reals.view(complex)[..., 0] if are_pairs else reals).astype(spec.dtype)
     except OverflowError:
         raise InvalidInputError(f"{where} has a number that is too large for any float.") from None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import json
 import textwrap
 from collections.abc import Collection
 from dataclasses import asdict
@@ -12,6 +11,7 @@ from typing import Annotated
 import typer
 
 from opweave.cli.options import AsJson
+from opweave.cli.terminal import print_json
 from opweave.coverage.record import read_record
 from opweave.coverage.support import Support, supports
 from opweave.errors import InvalidInputError, quoted
@@ -44,7 +44,7 @@ def ops(
         if name is None or _plain(name) in map(_plain, _names(support.domain, support.name))
     ]
     if as_json:
-        print(json.dumps(list(map(asdict, chosen)), indent=1))
+        print_json(list(map(asdict, chosen)))
     elif chosen:
         print("\n\n".join(map(_details, chosen)) if name else _overview(chosen))
     else:

@@ -82,10 +82,8 @@ def open_model(
     shapes: list[str] | None,
     precision: Precision = Precision.EXACT,
 ) -> Model:
-    options: dict[str, Any] = {"signature": signature, "strict": strict, "shapes": parse_shapes(shapes)}
-    options |= {} if precision == Precision.EXACT else {"precision": precision.value}
     with progress("Compiling"):
-        return load(path, providers or ["cpu"], threads, **options)
+        return load(path, providers or ["cpu"], threads, precision.value, signature, strict, parse_shapes(shapes))
 
 
 def parse_shapes(texts: list[str] | None) -> dict[str, list[int]]:

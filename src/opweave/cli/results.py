@@ -26,7 +26,12 @@ def write_results(path: Path, results: Mapping[str, Any]) -> None:
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in flattened(results).items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, np.array(array.tolist()) if array.dtype == STRING else array)
+                    np.save(member, _as_text(array) if array.dtype == STRING else array)
+
+
+def _as_text(strings: Array) -> Array:
+    """Objects would be pickled."""
+    return np.array(strings.tolist()) if strings.size else strings.astype(str)
 
 
 def flattened(results: Mapping[str, Any]) -> dict[str, Array]:

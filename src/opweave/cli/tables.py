@@ -68,7 +68,7 @@ def _rows(file: str, text: str, delimiter: str, most: int | None = None) -> list
     reader, rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True), list[Row]()
     try:
         for cells in reader:
-            if any(cell.strip("\x1a \t\xa0") for cell in cells):
+            if any(cell.replace("\x1a", "").strip() for cell in cells):
                 rows.append(Row(f"line {reader.line_num}", cells))
             if len(rows) == most:
                 break
@@ -96,10 +96,10 @@ class _Table:
         self, rows: list[Row], specs: Sequence[TensorSpec], columns: str | None, *, is_named: bool = False
     ) -> dict[str, Array]:
         """Each input takes the column of its name, or else one input takes them all."""
-        if not rows:
+        if not any(cell.strip() for row in rows for cell in row.cells):
             raise InvalidInputError(f"{self.file} has no rows.")
         if columns is not None:
-            names = next(csv.reader([columns], skipinitialspace=True), [])
+            names = [name for row in _rows("--columns", columns, ",") for name in row.cells]
             header, rows = self._under_header(rows, names, "--columns names")
             places = {specs[0]: [self._place(header, name) for name in names]}
         elif named := self._named_inputs(rows, specs):
@@ -160,7 +160,7 @@ class _Table:
             found = f"has {len(places)} columns, but input {quoted(spec.name)} takes {row_size(spec)}"
             advice = f" Choose among {listed(names)} with --columns." if len(names) > (row_size(spec) or 0) else ""
             raise InvalidInputError(f"{self.file} {found}.{advice}")
-        numbered = [re.fullmatch(r"(\D*)(\d+)", _plain(name)) for name in names]
+        numbered = [re.fullmatch(r"(\D*)(\d{1,20})", _plain(name)) for name in names]
         if len(names) > 1 and all(numbered) and len({match[1] for match in numbered if match}) == 1:
             in_order = [at for _, at in sorted(zip((int(match[2]) for match in numbered if match), places))]
             if in_order != places:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-import zipfile
+import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from opweave.feeds import declared_shape
 from opweave.frontends.files import Files
 from opweave.frontends.source import TensorSpec
 from opweave.ir.dtypes import FLOATS, STRING, Array
+from opweave.limits import DEFAULT_LIMITS, enforcing, excess
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
 
@@ -33,11 +35,13 @@ class Reader:
         tensors: dict[str, Any] = {}
         by_name = {name: spec for spec in specs for name in (spec.name.removesuffix(":0"), spec.name)}
         for argument in arguments or ():
-            is_named = "=" in argument and not Path(argument).exists()
+            is_named = "=" in argument and not os.path.exists(argument)
             name, _, path = argument.partition("=") if is_named else ("", "", argument)
             unfed = [spec for spec in specs if spec.name not in tensors]
             takers = [by_name.get(name) or TensorSpec(name, None, None)] if name else unfed
-            for key, value in self._read_file(path, takers, by_name).items():
+            with enforcing(printable(path), DEFAULT_LIMITS):
+                in_file = self._read_file(path, takers, by_name)
+            for key, value in in_file.items():
                 if not (name or key or unfed):
                     found = f"the model has {len(specs)} {self.kind}s"
                     raise InvalidInputError(f"{printable(path)} is one file too many: {found}.")
@@ -86,7 +90,9 @@ def _read_numpy(file: str, content: bytes) -> dict[str, Array]:
     try:
         loaded = np.load(io.BytesIO(content))
         arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, OSError, zipfile.BadZipFile):
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{file} is damaged, or too large: {error}.") from None
+    except Exception:  # Its header is parsed as Python and its archive by one of four codecs, each with its own errors.
         raise _not_numpy(file) from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):  # Another zip file, such as a workbook.
         raise _not_numpy(file)
@@ -142,9 +148,12 @@ def _made_up(spec: TensorSpec, random: np.random.Generator) -> Array:
             f"Give a file for it, or its sizes with --shape {printable(spec.name)}=..."
         )
     shape = [size for size in spec.shape if isinstance(size, int)]
+    too_large = OutOfMemoryError(f"input {quoted(spec.name)} does not fit in memory with the shape {shape}.")
+    if excess(math.prod(shape) * (spec.dtype.itemsize + 8 * (spec.dtype in FLOATS))):  # Floats are drawn as float64.
+        raise too_large
     try:
         if spec.dtype in FLOATS:
             return random.standard_normal(shape).astype(spec.dtype)
         return np.full(shape, "a" if spec.dtype == STRING else 1, spec.dtype)
-    except (MemoryError, ValueError):  # The latter if its size does not even fit in an address.
-        raise OutOfMemoryError(f"input {quoted(spec.name)} does not fit in memory with the shape {shape}.") from None
+    except (MemoryError, ValueError):  # The latter if it is empty, and its other sizes do not fit in an address.
+        raise too_large from None

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from opweave.errors import InvalidInputError, UnsupportedError, quoted
+from opweave.errors import InvalidInputError, OutOfMemoryError, UnsupportedError, quoted
 from opweave.ir.dtypes import Array
+from opweave.limits import excess
 from opweave.model import Model, entries_of, file_of
 from opweave.providers.registry import MAX_THREADS
 
@@ -68,6 +69,8 @@ class Job:
         fixed = next((size for size in firsts if isinstance(size, int)), None)
         row_bytes = sum(array[:1].nbytes for array in feeds.values())
         size = fixed or self.batch_size or max(1, _BATCH_BYTES // max(1, row_bytes))
+        if fixed and (too_much := excess(fixed * (row_bytes + 8))):  # Each row has an index too.
+            raise OutOfMemoryError(f"{file_of(model)} takes batches of {fixed:,} rows, so {too_much}")
         parts: dict[str, list[Any]] = {}
         for start in range(0, count, size):
             rows = np.arange(start, start + size) if fixed else np.arange(start, min(start + size, count))

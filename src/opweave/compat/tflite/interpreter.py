@@ -17,6 +17,7 @@ from opweave.frontends.files import Files
 from opweave.frontends.source import check_signature
 from opweave.frontends.tflite.file import FORMATS, ModelFile, parse_file
 from opweave.ir.dtypes import Array
+from opweave.limits import DEFAULT_LIMITS, enforcing
 from opweave.model_state import ModelState
 from opweave.providers.registry import MAX_THREADS
 from opweave.runtime.placement import Placement
@@ -54,7 +55,8 @@ def _read(source: str | os.PathLike[str] | bytes) -> tuple[Files, ModelFile]:
     if bytes(files.content[4:8]) not in FORMATS:
         raise ModelValueError(f"{files.name} is not a TFLite or Circle file. opweave.load reads the other formats.")
     try:
-        return files, parse_file(files.content)
+        with enforcing(files.name, DEFAULT_LIMITS):
+            return files, parse_file(files.content)
     except OpweaveError as error:
         raise ModelValueError(str(files.named_in(error))) from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -15,6 +16,7 @@ from opweave.frontends.source import TensorSpec
 from opweave.frontends.tflite.details import Details, shown_type
 from opweave.frontends.tflite.graphs import variable_name
 from opweave.ir.dtypes import STRING, Array
+from opweave.limits import DEFAULT_LIMITS, enforcing, excess
 from opweave.model import Model
 
 
@@ -95,8 +97,9 @@ class Subgraph:
             return
         shapes = list(map(self._shape, self._inputs))
         try:
-            self._model = self._model_for(shapes)
-            inferred = list(output_shapes(self._model, shapes))
+            with enforcing(self._file, DEFAULT_LIMITS):
+                self._model = self._model_for(shapes)
+                inferred = list(output_shapes(self._model, shapes))
         except OpweaveError as error:
             raise _as_runtime_error(error) from None
         for at, shape in zip(self._results, inferred):
@@ -116,6 +119,8 @@ class Subgraph:
     def _blank(self, at: int) -> Array:
         dtype, shape = self.graph.tensors[at].dtype, self._shapes[at]
         try:
+            if too_much := excess(math.prod(shape) * dtype.itemsize):
+                raise MemoryError(too_much)
             return np.full(shape, b"", STRING) if dtype == STRING else np.zeros(shape, dtype)
         except (MemoryError, ValueError) as error:
             raise _MemoryRuntimeError(f"{self._title(at)} cannot be allocated as {list(shape)}: {error}") from None
