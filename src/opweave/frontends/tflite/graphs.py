@@ -73,8 +73,9 @@ class Effort:
         self._uses += 1
         self._nodes += len(subgraph.operators)
         if index in self._seen:
-            sides = (side for each in (subgraph, *subgraph.operators) for side in (each.inputs, each.outputs))
-            self._nodes += (len(subgraph.tensors) + sum(map(len, sides))) // PARTS_PER_NODE
+            operands = sum(len(each.inputs) + len(each.outputs) for each in subgraph.operators)
+            parts = len(subgraph.tensors) + len(subgraph.inputs) + len(subgraph.outputs) + operands
+            self._nodes += parts // PARTS_PER_NODE
         self._seen.add(index)
         if self._uses > MAX_SUBGRAPH_USES:
             raise UnsupportedError(f"its subgraphs are called from more than {MAX_SUBGRAPH_USES} places.")
