@@ -6,6 +6,8 @@ from oracle import Case, run_onnxruntime
 from single_node import assert_fails, assert_gives
 
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.ir import regex
+from opweave.ir.regex_rewriting import rewriter
 
 LETTERS = "abA1 \n\v-]{é٣"
 TEXTS = np.array(["".join(each) for n in range(4) for each in itertools.product(LETTERS, repeat=n)], object)
@@ -33,6 +35,25 @@ def test_nested_repetition_takes_no_exponential_time(pattern):
     assert_gives(matching(pattern, np.array(["a" * 500], object)), "reference", np.array([False]))
 
 
+@pytest.mark.parametrize("pattern", ["a*a*a*b", "[ab]*[ac]+d", "(a|b)*c", "a*b|c"])
+def test_a_search_of_a_long_text_takes_linear_time(pattern):
+    text = "a" * 30_000
+    assert regex.compiled(pattern).split(text) == [text]
+    assert rewriter(pattern.encode(), b"", True)(text.encode()) == text.encode()
+
+
+def test_alternatives_and_nesting_take_no_exponential_time():
+    for pattern in ("(" + "|".join("a" * 30) + ")") * 13 + "b", "(?:" * 90 + "a" + "*b?)" * 90 + "c":
+        assert not regex.compiled(pattern).matches_whole("a" * 20)
+        assert rewriter(pattern.encode(), b"", True)(b"a" * 20) == b"a" * 20
+
+
+def test_a_text_that_is_too_costly_for_re_gives_the_same_matches():
+    text = f"x{'a' * 500}b aab {'a' * 500}"
+    assert regex.compiled("a*a*a*b").find_all(text, 1) == ["a" * 500 + "b", "aab"]
+    assert rewriter(b"(a*?)a*(a)a*b", rb"<\1,\2>", True)(text.encode()) == b"x<,a> <,a> " + b"a" * 500
+
+
 @pytest.mark.parametrize(
     "pattern",
     ["(a", "a)", "[a", "[b-a]", "*a", "a**", "a++", r"(a)\1", r"a\Z", "(?=a)", "a{1001}", "(a{99}){99}", "a\\"],
@@ -41,6 +62,14 @@ def test_what_re2_rejects(pattern):
     assert_fails(matching(pattern), "reference", InvalidModelError, "not valid RE2 syntax")
 
 
-@pytest.mark.parametrize(("pattern", "message"), [(r"\p{Greek}", "general categories"), (r"\C", "single bytes")])
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (r"\p{Greek}", "general categories"),
+        (r"\C", "single bytes"),
+        pytest.param("a{1000}" * 101, "100,000 parts", id="long"),
+        pytest.param(r"\pL" * 101, "100 of Unicode's", id="categories"),
+    ],
+)
 def test_refused(pattern, message):
     assert_fails(matching(pattern), "reference", UnsupportedError, message)

@@ -1,7 +1,7 @@
 """Regular expressions in RE2's syntax. Of the matches that start first, the longest is found.
 
-Python's `re` prefers the first alternative to the longest, and can take exponential time. Neither matters for a row
-of repeated characters, so `re` runs those, and an automaton runs the rest.
+Python's `re` prefers the first alternative to the longest. That does not matter for a row of repeated characters, so
+`re` runs those where it is quick, and an automaton runs the rest.
 """
 
 from __future__ import annotations
@@ -10,11 +10,12 @@ import functools
 import re
 from collections.abc import Iterator
 
+from opweave.ir.regex_python import Cost, source_of
+from opweave.ir.regex_states import ACCEPT, states_of
 from opweave.ir.regex_syntax import Choice, Leaf, Repeat, Tree, parse
+from opweave.limits import check_time
 
-MAX_BACKTRACKING_REPEATS = 3  # Each one can multiply the time of `re` by the length of the text.
-MAX_REMEMBERED_STEPS = 1 << 16
-ACCEPT = 0
+MAX_REMEMBERED_STATES = 1 << 18
 
 States = frozenset[int]
 
@@ -23,114 +24,103 @@ class _Automaton:
     """Follows every path through the pattern at once, and remembers the steps that it has worked out."""
 
     def __init__(self, tree: Tree) -> None:
-        self.leaves: list[Leaf | None] = [None]  # What each state must match. None only branches.
-        self.targets: list[list[int]] = [[]]
-        self.start = frozenset([self._add(tree, ACCEPT)])
-        self.tests = {leaf: re.compile(leaf.source) for leaf in self.leaves if leaf}
-        self.assertions = [leaf for leaf in self.tests if not leaf.width]
+        self.states = states_of(tree)
+        self.start = frozenset([len(self.states) - 1])
+        leaves = {state.action for state in self.states if isinstance(state.action, Leaf)}
+        self.tests = {leaf: re.compile(leaf.source) for leaf in leaves}
+        self.assertions = [leaf for leaf in leaves if not leaf.width]
         self.steps: dict[tuple[States, str, tuple[Leaf, ...]], tuple[bool, States]] = {}
-
-    def _state(self, leaf: Leaf | None, targets: list[int]) -> int:
-        self.leaves.append(leaf)
-        self.targets.append(targets)
-        return len(self.leaves) - 1
-
-    def _add(self, tree: Tree, then: int) -> int:
-        """The state that matches `tree` and goes on to `then`."""
-        if isinstance(tree, Leaf):
-            return self._state(tree, [then])
-        if isinstance(tree, Choice):
-            starts = [functools.reduce(lambda at, part: self._add(part, at), each[::-1], then) for each in tree.options]
-            return self._state(None, starts)
-        at = self._state(None, [then])
-        if tree.most is None:
-            again = self._add(tree.body, at)
-            self.targets[at].append(again)
-            at, required = (again, tree.least - 1) if tree.least else (at, 0)
-        else:
-            required = tree.least
-            for _ in range(tree.most - tree.least):
-                at = self._state(None, [self._add(tree.body, at), then])
-        for _ in range(required):
-            at = self._add(tree.body, at)
-        return at
+        self.remembered = 0
 
     def _step(self, states: States, character: str, holding: tuple[Leaf, ...]) -> tuple[bool, States]:
         """Whether a match ends before the character, and the states after it."""
+        check_time()
         seen, waiting, after = set(states), list(states), set[int]()
         while waiting:
-            state = waiting.pop()
-            leaf = self.leaves[state]
-            if leaf is None or leaf in holding:
-                waiting += set(self.targets[state]) - seen
-                seen.update(self.targets[state])
-            elif leaf.width and self.tests[leaf].match(character):
-                after.update(self.targets[state])
-        if len(self.steps) > MAX_REMEMBERED_STEPS:
-            self.steps.clear()
+            action, targets = self.states[waiting.pop()]
+            if not isinstance(action, Leaf) or action in holding:
+                waiting += set(targets) - seen
+                seen.update(targets)
+            elif action.width and self.tests[action].match(character):
+                after.update(targets)
+        self.remembered += 4 + len(after)
+        if self.remembered > MAX_REMEMBERED_STATES:
+            self.steps, self.remembered = {}, 0
         self.steps[states, character, holding] = step = ACCEPT in seen, frozenset(after)
         return step
 
-    def longest(self, text: str, start: int) -> int | None:
-        """Where the longest match from `start` ends."""
+    def longest(self, text: str, start: int, hopeless: dict[int, States]) -> int | None:
+        """Where the longest match from `start` ends.
+
+        `hopeless` has, for each place, the states that earlier searches of this text followed in vain from there.
+        """
         states, end = self.start, None
+        since_end: list[tuple[int, States]] = []
         for at in range(start, len(text) + 1):
             holding = tuple(a for a in self.assertions if self.tests[a].match(text, at)) if self.assertions else ()
             key = states, text[at : at + 1], holding
             accepts, states = self.steps.get(key) or self._step(*key)
-            end = at if accepts else end
-            if not states:
+            if accepts:
+                end, since_end = at, []
+            if not states or (at in hopeless and states <= hopeless[at]):
                 break
+            since_end.append((at, states))
+        for at, states in since_end:
+            hopeless[at] = hopeless[at] | states if at in hopeless else states
         return end
 
-
-def _plain_source(tree: Choice) -> str | None:
-    """The pattern for `re`, if it is a row of characters, a few of them repeated."""
-    if len(tree.options) > 1 or sum(isinstance(part, Repeat) for part in tree.options[0]) > MAX_BACKTRACKING_REPEATS:
+    def search(self, text: str, start: int, hopeless: dict[int, States]) -> tuple[int, int] | None:
+        check_time()
+        for at in range(start, len(text) + 1):
+            hopeless.pop(at - 1, None)
+            if (end := self.longest(text, at, hopeless)) is not None:
+                return at, end
         return None
-    source = ""
-    for part in tree.options[0]:
-        match part:
-            case Leaf():
-                source += part.source
-            case Repeat(Leaf(body, width=1), least, most):
-                source += f"{body}{{{least},{'' if most is None else most}}}"
-            case _:
-                return None
-    return source
+
+
+def _is_row_of_characters(tree: Choice) -> bool:
+    parts = (part.body if isinstance(part, Repeat) else part for part in tree.options[0])
+    return len(tree.options) == 1 and all(isinstance(part, Leaf) for part in parts)
 
 
 class Regex:
     def __init__(self, pattern: str) -> None:
-        tree = parse(pattern)
-        source = _plain_source(tree)
-        self._engine = _Automaton(tree) if source is None else re.compile(source)
+        self._tree = parse(pattern)
+        self._cost = Cost(self._tree)
+        suits_re = _is_row_of_characters(self._tree) and self._cost.is_ever_low
+        self._direct = re.compile(source_of(self._tree)) if suits_re else None
+
+    @functools.cached_property
+    def _automaton(self) -> _Automaton:
+        return _Automaton(self._tree)
+
+    def _direct_for(self, text: str) -> re.Pattern[str] | None:
+        check_time()
+        return self._direct if self._direct and self._cost.is_low(text) else None
 
     def matches_whole(self, text: str) -> bool:
-        if isinstance(self._engine, _Automaton):
-            return self._engine.longest(text, 0) == len(text)
-        return self._engine.fullmatch(text) is not None
-
-    def _search(self, text: str, start: int) -> tuple[int, int] | None:
-        if not isinstance(self._engine, _Automaton):
-            found = self._engine.search(text, start)
-            return found.span() if found else None
-        for at in range(start, len(text) + 1):
-            if (end := self._engine.longest(text, at)) is not None:
-                return at, end
-        return None
+        if direct := self._direct_for(text):
+            return direct.fullmatch(text) is not None
+        return self._automaton.longest(text, 0, {}) == len(text)
 
     def _spans(self, text: str, least: int) -> Iterator[tuple[int, int]]:
         """Every match. After one shorter than `least`, the search goes on from its second character."""
-        at = 0
-        while at <= len(text) and (span := self._search(text, at)):
+        direct, at = self._direct_for(text), 0
+        hopeless: dict[int, States] = {}
+        while at <= len(text):
+            if direct:
+                span = found.span() if (found := direct.search(text, at)) else None
+            else:
+                span = self._automaton.search(text, at, hopeless)
+            if span is None:
+                return
             yield span
             at = span[1] if span[1] - span[0] >= least else span[0] + 1
 
     def find_all(self, text: str, least: int) -> list[str]:
         """The matches that have at least `least` characters, which must be 1 or more."""
-        if least == 1 and not isinstance(self._engine, _Automaton):
-            return list(filter(None, self._engine.findall(text)))
+        if least == 1 and (direct := self._direct_for(text)):
+            return list(filter(None, direct.findall(text)))
         return [text[start:end] for start, end in self._spans(text, least) if end - start >= least]
 
     def split(self, text: str) -> list[str]:

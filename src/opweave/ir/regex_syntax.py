@@ -13,7 +13,10 @@ from typing import TypeAlias
 from opweave.errors import InvalidModelError, UnsupportedError, quoted
 
 MAX_REPEATS = 1000  # RE2's limit, on the product of nested counts too.
+MAX_GROUP = 9  # A replacement can name no later one, so those do not capture.
 MAX_NESTING = 100
+MAX_SIZE = 100_000  # Characters and groups, with counted repetitions written out.
+MAX_CATEGORIES = 100  # Each takes `re` milliseconds to compile.
 
 
 @dataclass(frozen=True)
@@ -65,12 +68,27 @@ REPETITION = r"([*+?]|\{(0|[1-9][0-9]{0,8})(,(0|[1-9][0-9]{0,8})?)?\})\??"
 
 
 def parse(pattern: str, *, captures: bool = False) -> Choice:
-    """Without `captures`, no group has a number: that does not change which texts match."""
+    """Without `captures`, no group has a number and no repetition is lazy, since neither changes which texts match."""
     parser = _Parser(pattern, captures)
     tree = parser.choice(frozenset(), 0)
     if parser.at < len(pattern):
         raise parser.error("this ) closes no group")
+    if size_of(tree) > MAX_SIZE:
+        raise UnsupportedError(f"a pattern may have at most {MAX_SIZE:,} parts, with its repetitions written out.")
     return tree
+
+
+def shortest(tree: Tree) -> int:
+    """The fewest characters in a match."""
+    if isinstance(tree, Repeat):
+        return tree.least * shortest(tree.body)
+    return tree.width if isinstance(tree, Leaf) else min(sum(map(shortest, row)) for row in tree.options)
+
+
+def size_of(tree: Tree) -> int:
+    if isinstance(tree, Repeat):
+        return max(tree.most or tree.least, 1) * size_of(tree.body) + 1
+    return 1 if isinstance(tree, Leaf) else len(tree.options) + sum(map(size_of, itertools.chain(*tree.options)))
 
 
 def _span(first: int, last: int) -> str:
@@ -101,8 +119,8 @@ def _character(source: str, flags: frozenset[str]) -> Leaf:
 
 class _Parser:
     def __init__(self, pattern: str, captures: bool) -> None:
-        self.pattern, self.at = pattern, 0
-        self.numbers = itertools.count(1) if captures else itertools.repeat(0)
+        self.pattern, self.captures = pattern, captures
+        self.at = self.groups = self.categories = 0
 
     def error(self, reason: str) -> InvalidModelError:
         return InvalidModelError(f"{quoted(self.pattern)} is not valid RE2 syntax: at character {self.at}, {reason}.")
@@ -130,8 +148,9 @@ class _Parser:
                 else:
                     options[-1].append(self.group(changed, depth))
             elif self.take(r"\(\?P?<\w+>|\((?!\?)"):
-                number, inner = next(self.numbers), self.group(flags, depth)
-                options[-1].append(Choice(((inner,),), number) if number else inner)
+                self.groups = number = self.groups + 1
+                inner = self.group(flags, depth)
+                options[-1].append(Choice(((inner,),), number) if self.captures and number <= MAX_GROUP else inner)
             elif self.take(r"\("):
                 raise self.error("(? must start flags or a name, as RE2 has no lookaround")
             elif found := self.take(r"\\Q(.*?)(?:\\E|\Z)"):
@@ -147,7 +166,7 @@ class _Parser:
         return inner.options[0][0] if list(map(len, inner.options)) == [1] else inner
 
     def repeat(self, body: Tree, found: re.Match[str], flags: frozenset[str]) -> Repeat:
-        is_lazy = (found[0] != found[1]) != ("U" in flags)
+        is_lazy = self.captures and (found[0] != found[1]) != ("U" in flags)
         if found[1] in COUNTS:
             return Repeat(body, *COUNTS[found[1]], is_lazy)
         least = int(found[2])
@@ -201,6 +220,9 @@ class _Parser:
                     f"{quoted(self.pattern)} has the class {name}, but only Unicode's general categories, "
                     "such as L or Nd, are supported, and not its scripts."
                 )
+            self.categories += 1
+            if self.categories > MAX_CATEGORIES:
+                raise UnsupportedError(f"a pattern may name at most {MAX_CATEGORIES} of Unicode's categories.")
             return "^" * ((found[1] == "P") != bool(found[2])) + _categories()[name]
         return None
 
