@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, TypeVar
@@ -10,9 +10,22 @@ from typing import Any, TypeVar
 import numpy as np
 
 from opweave.ir.containers import HostObject, ItemType, ObjectType, kind_of
-from opweave.ir.dtypes import INT32, INT64, STRING, Array, DType
-from opweave.ir.lists import Partial, added, defined, element_name, merged, parts_of, require, rows_of, shape_of, zeros
-from opweave.ir.objects import boxed, expect, unboxed
+from opweave.ir.dtypes import INT32, Array, DType
+from opweave.ir.lists import (
+    Partial,
+    added,
+    defined,
+    element_name,
+    end_to_end,
+    merged,
+    parts_of,
+    require,
+    rows_of,
+    shape_of,
+    zeros,
+)
+from opweave.ir.objects import boxed, check_room, expect, unboxed
+from opweave.limits import check_time
 
 ARRAY, STACK = "array", "stack"
 
@@ -60,6 +73,7 @@ class ItemArray(_Holder):
         self.size = max(self.size, at + 1)
 
     def read(self, at: int) -> Any:
+        check_time()
         is_within = at >= 0 and (self.is_gradient or at < self.size)
         require(is_within, "index is {}, but the array has {} items.", at, self.size)
         message = "item {} was cleared when it was first read. To read it twice, set clear_after_read to false."
@@ -70,6 +84,10 @@ class ItemArray(_Holder):
         self.blanks[at], self.size = shape_of(item), max(self.size, at + 1)
         self.were_read.add(at)
         return item
+
+    def read_all(self, places: Sequence[int]) -> list[Any]:
+        check_room(len(places))
+        return [self.read(at) for at in places]
 
     def write_all(self, items: Sequence[Any]) -> None:
         fits = len(items) == self.size or (self.may_grow and len(items) > self.size)
@@ -151,10 +169,11 @@ def split(handle: Any, x: Array, lengths: Array, dtype: DType | None) -> None:
     _opened(handle, ItemArray, dtype).write_all(parts_of(x, lengths))
 
 
-def _stacked(array: ItemArray, places: Iterable[int], wanted: Partial) -> Array:
+def _stacked(array: ItemArray, places: Sequence[int], wanted: Partial) -> Array:
     array.declared = merged(array.declared, wanted)
-    items = [boxed(array.read(at)) for at in places]
+    items = list(map(boxed, array.read_all(places)))
     shape = defined(reduce(merged, {item.shape for item in items}, wanted))
+    check_room(sum(item.nbytes for item in items), 1)
     return np.stack(items) if items else zeros(array.dtype, (0, *shape))
 
 
@@ -170,11 +189,9 @@ def stack(handle: Any, dtype: DType | None, wanted: Partial) -> Array:
 def concatenate(handle: Any, dtype: DType | None, rest: Partial) -> tuple[Array, Array]:
     """The items end to end, and their lengths."""
     array = _opened(handle, ItemArray, dtype)
-    items = [array.read(at) for at in array.places()]
+    items = array.read_all(array.places())
     require(all(map(shape_of, items)), "an item is a scalar, but it needs an axis to be joined on.")
-    shape = defined(reduce(merged, {item.shape[1:] for item in items}, rest))
-    whole = np.concatenate([np.empty((0, *shape), STRING if dtype is None else dtype), *items])
-    return whole, np.array([len(item) for item in items], INT64)
+    return end_to_end(items, dtype, defined(reduce(merged, {item.shape[1:] for item in items}, rest)))
 
 
 def close(handle: Any) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from opweave.errors import InvalidInputError, OpweaveError, UnsupportedError
 from opweave.ir import jpeg
 from opweave.ir.dtypes import INT32, UINT8, UINT16, Array
+from opweave.limits import excess
 
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 SRGB_GAMMA = 0.45455
@@ -54,13 +55,16 @@ def read(file: bytes, channels: int, *, deep: bool, shrink: int, fast: bool, smo
     if name == "BMP":
         return _with_channels(_bmp(file), channels)[None]
     with opened(file, name) as image:
+        frames = image.n_frames if name in ("GIF", "WEBP") else 1
+        if (elements := frames * image.width * image.height * 4) > MOST_ELEMENTS:
+            raise InvalidInputError(f"the file has {frames} frames of {image.size}, which is too much to hold.")
+        if cause := excess(elements // shrink**2 if name == "JPEG" else elements):  # Pillow takes 4 bytes a pixel.
+            raise MemoryError(cause)
         if name == "JPEG":
             pixels = jpeg.decode(pillow(), image, file, channels, shrink, fast=fast, smooth=smooth)
             return _with_channels(pixels, channels)[None]
         if name == "PNG":
             return _png(image, file, channels, deep)[None]
-        if image.n_frames * image.width * image.height * 4 > MOST_ELEMENTS:
-            raise InvalidInputError(f"the file has {image.n_frames} frames of {image.size}, which is too much to hold.")
         return np.stack(list(_gif(image) if name == "GIF" else _webp(image, channels)))
 
 

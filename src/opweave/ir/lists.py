@@ -5,6 +5,7 @@ A list is never changed: each function gives a new one. An unset item is None, a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -15,7 +16,7 @@ import numpy as np
 from opweave.errors import InvalidInputError
 from opweave.ir.containers import Content, HostObject, ItemType, ObjectType, covering, kind_of
 from opweave.ir.dtypes import INT32, INT64, STRING, Array, DType, dtype_name
-from opweave.ir.objects import Maybe, Nothing, boxed, expect, unboxed
+from opweave.ir.objects import Maybe, Nothing, boxed, check_room, expect, unboxed
 from opweave.ir.types import format_shape
 
 LIST = "list"
@@ -70,9 +71,16 @@ def defined(shape: Partial) -> tuple[int, ...]:
 
 
 def zeros(dtype: DType | None, shape: Sequence[int]) -> Any:
+    check_room(math.prod(shape), (STRING if dtype is None else dtype).itemsize)
+    require(math.prod(max(size, 1) for size in shape) < 2**59, "no tensor can have the shape {}.", tuple(shape))
     if dtype is None:
         return unboxed(np.full(shape, Nothing(), object))
     return np.full(shape, b"", STRING) if dtype == STRING else np.zeros(shape, dtype)
+
+
+def _unset(count: int) -> tuple[None, ...]:
+    check_room(count, 3 * STRING.itemsize)  # A list is copied on its way to a new one.
+    return (None,) * count
 
 
 def shape_of(item: Any) -> tuple[int, ...]:
@@ -80,6 +88,7 @@ def shape_of(item: Any) -> tuple[int, ...]:
 
 
 def rows_of(x: Array) -> list[Any]:
+    check_room(len(x))
     return [unboxed(x[at, ...]) for at in range(len(x))]
 
 
@@ -88,6 +97,12 @@ def parts_of(x: Array, lengths: Array) -> list[Array]:
     message = "the lengths are {}, but none may be negative and they must add up to {}."
     require(min(sizes, default=0) >= 0 and sum(sizes) == len(x), message, sizes[:16], len(x))
     return np.split(x, np.cumsum(lengths))[:-1]
+
+
+def end_to_end(parts: Sequence[Array], dtype: DType | None, rest: tuple[int, ...]) -> tuple[Array, Array]:
+    """The inverse of `parts_of`. `rest` are the sizes after the first."""
+    check_room(sum(each.nbytes for each in parts), 1)
+    return np.concatenate([zeros(dtype, (0, *rest)), *parts]), np.array([len(each) for each in parts], INT64)
 
 
 def _opened(handle: Any, *dtype: DType | None) -> ItemList:
@@ -130,7 +145,7 @@ def item_at(handle: Any, index: Any, dtype: DType | None, wanted: Partial) -> An
 def with_item(handle: Any, index: Array, item: Any, dtype: DType | None, may_grow: bool) -> ItemList:
     found, at, item = _opened(handle, dtype), int(index), unboxed(item)
     require(at >= 0 and (may_grow or at < len(found.items)), BAD_INDEX, at, len(found.items))
-    gap = (None,) * (at - len(found.items))
+    gap = _unset(at - len(found.items))
     return _with_items(found, (*found.items[:at], *gap, item, *found.items[at + 1 :]), [item])
 
 
@@ -148,7 +163,7 @@ def popped(handle: Any, dtype: DType | None, wanted: Partial) -> tuple[ItemList,
 
 def resized(handle: Any, size: Array) -> ItemList:
     found = _opened(handle)
-    return replace(found, items=found.items[: int(size)] + (None,) * (int(size) - len(found.items)))
+    return replace(found, items=found.items[: int(size)] + _unset(int(size) - len(found.items)))
 
 
 def _stack(items: Sequence[Any], dtype: DType | None, shape: Partial) -> Array:
@@ -176,7 +191,7 @@ def gathered(handle: Any, indices: Array, dtype: DType | None, wanted: Partial) 
 def scattered(handle: Any, indices: Array, rows: Array, dtype: DType | None) -> ItemList:
     """The list grows as far as it must."""
     found, places, added = _opened(handle, dtype), indices.tolist(), rows_of(rows)
-    items = [*found.items, *[None] * (max(places, default=-1) + 1 - len(found.items))]
+    items = [*found.items, *_unset(max(places, default=-1) + 1 - len(found.items))]
     for at, row in zip(places, added):
         require(at >= 0, BAD_INDEX, at, len(items))
         items[at] = row
@@ -201,12 +216,13 @@ def concatenated(handle: Any, leading: Array, dtype: DType | None, wanted: Parti
     usual = shape[0] if shape and shape[0] >= 0 else min(firsts) if len(firsts) == 1 else -1
     if usual >= 0 and not is_defined(found.declared):
         require(firsts <= {usual}, "the items have lengths {}, but each must be {}.", tuple(sorted(firsts)), usual)
+    check_room(len(found.items))
     parts = []
     for at, item in enumerate(found.items):
         size = int(leading[at]) if at < len(leading) else usual
         require(item is not None or size >= 0, "item {} is not set, and nothing gives its length.", at)
         parts.append(zeros(dtype, (size, *rest)) if item is None else item)
-    return np.concatenate([zeros(dtype, (0, *rest)), *parts]), np.array([len(each) for each in parts], INT64)
+    return end_to_end(parts, dtype, rest)
 
 
 def pushed_to_each(handles: Array, rows: Array, dtype: DType | None) -> Array:
@@ -222,6 +238,7 @@ def chained(first: Any, second: Any, dtype: DType | None) -> Any:
     for at in np.ndindex(first.shape):
         a, b = _opened(first[at], dtype), _opened(second[at], dtype)
         require(a.declared == b.declared, "the lists declare the shapes {} and {}.", a.declared, b.declared)
+        check_room(len(a.items) + len(b.items), STRING.itemsize)
         results[at] = replace(a, items=a.items + b.items, held=covering(a.held, b.held))
     return unboxed(results)
 

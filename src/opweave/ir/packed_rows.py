@@ -12,7 +12,7 @@ import numpy as np
 from opweave.errors import InvalidInputError
 from opweave.ir.containers import HostObject, ObjectType, kind_of
 from opweave.ir.dtypes import INT64, STRING, Array, DType
-from opweave.ir.objects import boxed, expect
+from opweave.ir.objects import boxed, check_room, expect
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +43,7 @@ def pack(values: Array, *nested: Array) -> Array:
 
 def pack_each_row(values: Array, *nested: Array) -> Array:
     whole = pack(values, *nested).item()
+    check_room(whole.count())
     return np.fromiter(map(whole.row, range(whole.count())), STRING)
 
 

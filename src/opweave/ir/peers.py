@@ -21,6 +21,7 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, UnsupportedError
 from opweave.ir.dtypes import UINT8, Array
+from opweave.limits import check_time
 
 Key = tuple[int, int, int]  # The group, the instance, and how often this process has begun that instance.
 
@@ -101,6 +102,7 @@ class Peers:
                 self._receive()
                 if is_done():
                     return True
+            check_time()
             if time.monotonic() > deadline:
                 return False
             time.sleep(_NAP_SECONDS if next(polls) > _EAGER_POLLS else 0)
