@@ -6,16 +6,25 @@ values; `equal` and `less` give the run-time answer as another symbolic integer,
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
+from opweave.errors import OutOfMemoryError, UnsupportedError
+
 MAX_OPEN_DIM = 2**31 - 1  # Of a model's inputs. Lets "up to INT32_MAX" in a slice mean "to the end".
 MAX_MAGNITUDE = 2**60  # Integers that become dims at run time are clamped here, so that a few sums cannot overflow.
 MAX_PROOF_STEPS = 8
 MAX_SHOWN_DEPTH = 6
+MAX_SHOWN_LENGTH = 1000
+# Each node of a model can square a dim, so that a short file could ask for a polynomial or a number of any length.
+MAX_TERMS = 1 << 13
+MAX_DEGREE = 128
+MAX_VALUE = 2**2048  # Of a coefficient or a term. It is above the number of elements that any shape allows.
+_TOO_INTRICATE = "a size is too intricate a formula of the open sizes. Fixing those with `shapes=` may help."
 
 _serials = itertools.count()
 
@@ -52,11 +61,12 @@ class Term(Atom):
     """One of `FUNCTIONS` applied to two dims."""
 
     def __init__(self, function: str, left: Dim, right: Dim, low: int, high: int) -> None:
-        super().__init__(low, high)
+        super().__init__(*(max(-MAX_VALUE, min(end, MAX_VALUE)) for end in (low, high)))
         self.function, self.left, self.right = function, left, right
         self.symbols = symbols_of(left) | symbols_of(right)
-        atoms = (atom for side in (left, right) for monomial in terms_of(side) for atom in monomial)
-        self.depth: int = 1 + max((atom.depth for atom in atoms if isinstance(atom, Term)), default=0)
+        self.depth: int = 1 + max(_depth(left), _depth(right))
+        parts = _broadcast_parts(left) | _broadcast_parts(right) if function == "broadcast" else frozenset()
+        self.broadcast_parts: frozenset[Dim] = parts
 
     def __repr__(self) -> str:
         return self._text
@@ -64,9 +74,9 @@ class Term(Atom):
     @cached_property
     def _text(self) -> str:
         """Terms share their parts, so written out in full they would double in length with each layer of a network."""
-        return (
-            f"{self.function}({self.left}, {self.right})" if self.depth <= MAX_SHOWN_DEPTH else f"{self.function}(...)"
-        )
+        if self.depth > MAX_SHOWN_DEPTH or len(operands := f"{self.left}, {self.right}") > MAX_SHOWN_LENGTH:
+            operands = "..."
+        return f"{self.function}({operands})"
 
 
 Monomial: TypeAlias = tuple[Atom, ...]  # In order of serial; empty for the constant term.
@@ -108,6 +118,8 @@ class SymDim:
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, int | SymDim):
             return NotImplemented
+        if isinstance(other, SymDim):
+            _check_product(self.terms, other.terms)
         total: Polynomial = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
             monomial = tuple(sorted(left + right, key=_serial)) if right else left
@@ -174,6 +186,31 @@ def _rank(monomial: Monomial) -> tuple[int, list[int]]:
 def _normal(terms: Polynomial) -> Dim:
     terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
     return SymDim(terms) if any(terms) else terms.get((), 0)
+
+
+def _depth(dim: Dim) -> int:
+    return max((atom.depth for monomial in terms_of(dim) for atom in monomial if isinstance(atom, Term)), default=0)
+
+
+def _largest_coefficient(terms: Polynomial) -> int:
+    return max(map(abs, terms.values()))
+
+
+def _check_product(a: Polynomial, b: Polynomial) -> None:
+    if (
+        len(a) * len(b) > MAX_TERMS
+        or max(map(len, a)) + max(map(len, b)) > MAX_DEGREE
+        or _largest_coefficient(a) * _largest_coefficient(b) > MAX_VALUE
+    ):
+        raise UnsupportedError(_TOO_INTRICATE)
+
+
+def is_modest(dim: Dim) -> bool:
+    """Whether it is small enough to go on computing with, where a run could do that instead."""
+    if not isinstance(dim, SymDim):
+        return True
+    is_short = len(dim.terms) <= 64 and max(map(len, dim.terms)) <= 32
+    return is_short and _largest_coefficient(dim.terms) <= 2**64 and _depth(dim) <= 100
 
 
 def _term(function: str, left: Dim, right: Dim, low: int, high: int) -> Dim:
@@ -266,15 +303,23 @@ def product(dims: Iterable[Dim]) -> Dim:
 def _divide(numerator: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """Polynomial long division: the quotient and the remainder."""
     lead, lead_coefficient = ordered_terms(divisor)[0]
-    quotient: Dim = 0
-    while True:
-        for monomial, coefficient in ordered_terms(numerator):
-            if coefficient and coefficient % lead_coefficient == 0 and (rest := _without(monomial, lead)) is not None:
-                step = _normal({rest: coefficient // lead_coefficient})
-                quotient, numerator = quotient + step, numerator - step * divisor
-                break
-        else:
-            return quotient, numerator
+    quotient: Polynomial = {}
+    rest = {monomial: coefficient for monomial, coefficient in terms_of(numerator).items() if coefficient}
+    waiting = sorted(rest, key=_rank)
+    while waiting:  # A step changes only its own monomial and lower ones.
+        coefficient = rest.get(monomial := waiting.pop(), 0)
+        if not coefficient or coefficient % lead_coefficient or (factors := _without(monomial, lead)) is None:
+            continue
+        step = quotient[factors] = coefficient // lead_coefficient
+        for others, weight in terms_of(divisor).items():
+            if (changed := tuple(sorted(factors + others, key=_serial))) not in rest:
+                bisect.insort(waiting, changed, key=_rank)
+            rest[changed] = rest.get(changed, 0) - step * weight
+            if not rest[changed]:
+                del rest[changed]
+        if max(len(quotient), len(rest)) > MAX_TERMS:
+            raise UnsupportedError(_TOO_INTRICATE)
+    return _normal(quotient), _normal(rest)
 
 
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
@@ -382,11 +427,9 @@ def is_capped(capped: Dim, size: Dim) -> bool:
     return atom.left == size and isinstance(atom.right, int) and atom.right > 1
 
 
-def _broadcast_parts(dim: Dim) -> set[Dim]:
+def _broadcast_parts(dim: Dim) -> frozenset[Dim]:
     atom = as_atom(dim)
-    if isinstance(atom, Term) and atom.function == "broadcast":
-        return _broadcast_parts(atom.left) | _broadcast_parts(atom.right)
-    return {dim}
+    return atom.broadcast_parts if isinstance(atom, Term) and atom.broadcast_parts else frozenset([dim])
 
 
 def evaluate(dim: Dim, bindings: Mapping[Symbol, int], known: dict[Atom, int] | None = None) -> int:
@@ -401,7 +444,9 @@ def evaluate(dim: Dim, bindings: Mapping[Symbol, int], known: dict[Atom, int] | 
                 continue
             if atom not in known:
                 operands = evaluate(atom.left, bindings, known), evaluate(atom.right, bindings, known)
-                known[atom] = FUNCTIONS[atom.function](*operands)
+                known[atom] = value = FUNCTIONS[atom.function](*operands)
+                if abs(value) > MAX_VALUE:
+                    raise OutOfMemoryError("a size is far beyond 2**63.")
             coefficient *= known[atom]
         total += coefficient
     return total

@@ -15,8 +15,8 @@ import numpy as np
 
 from opweave.errors import InvalidModelError, OutOfMemoryError
 from opweave.ir.containers import HostObject
-from opweave.ir.dims import Dim, Shape, Symbol, SymDim
-from opweave.ir.dtypes import BITS, INT64, STRING, Array, DType
+from opweave.ir.dims import Dim, Shape, Symbol, SymDim, bounds, is_modest
+from opweave.ir.dtypes import BITS, INT32, INT64, STRING, Array, DType, extremes
 from opweave.ir.operators import Arithmetic
 from opweave.ir.origins import Origins
 from opweave.ir.primitive import Primitive, Requirement, mentioned_symbols
@@ -166,12 +166,8 @@ class Graph:
         key = self._sharing_key(op, inputs)
         if (node := self._shared.get(key)) is not None:
             return node.outputs
-        input_types = [value.type for value in inputs]
-        inferred = op.infer(*input_types)
-        types = inferred if isinstance(inferred, tuple) else (inferred,)
-        if any(isinstance(result, TensorType) and result.rank > MAX_RANK for result in types):
-            raise InvalidModelError(f"the result is {types[0]}, but a tensor may have at most {MAX_RANK} axes.")
-        for requirement in op.requirements(*input_types):
+        types = _result_types(op, inputs)
+        for requirement in op.requirements(*(value.type for value in inputs)):
             self.require(requirement.condition, requirement.message, *requirement.shown)
         if (folded := self._fold(op, inputs, types)) is not None:
             return folded
@@ -227,8 +223,39 @@ class Graph:
         tables = [value.symbolic for value in inputs]
         if op.symbolic is None or size > MAX_SYMBOLIC_SIZE or any(table is None for table in tables):
             return None
-        table = op.symbolic(*tables) if types[0].dtype in BITS else None
-        return None if table is None else (self.from_dims(table, types[0].dtype),)
+        operands = (dim for value in inputs if isinstance(value.op, FromDims) for dim in value.op.dims)
+        if (dtype := types[0].dtype) not in BITS or not all(map(is_modest, operands)):
+            return None
+        table = op.symbolic(*tables)
+        return None if table is None or _may_wrap(table, dtype) else (self.from_dims(table, dtype),)
+
+
+def _result_types(op: Primitive, inputs: tuple[Value, ...]) -> tuple[Type, ...]:
+    try:
+        inferred = op.infer(*(value.type for value in inputs))
+    except AttributeError:
+        for value in inputs:
+            _ = value.tensor  # Most rules take their operands to be tensors. This names one that is not.
+        raise
+    types = inferred if isinstance(inferred, tuple) else (inferred,)
+    for shape in (each.shape for each in types if isinstance(each, TensorType)):
+        check_rank(len(shape))
+        if any(isinstance(size, int) and size >= 2**63 for size in shape):
+            raise OutOfMemoryError("an axis of the result would have 2**63 elements or more.")
+    return types
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise InvalidModelError(f"the result would have {rank:,} axes, but a tensor may have at most {MAX_RANK} axes.")
+
+
+def _may_wrap(table: Array, dtype: DType) -> bool:
+    """Dims never do. Those in int32 and int64 are sizes, whose bounds are loose, and are taken to fit."""
+    if dtype in (INT32, INT64):
+        return False
+    least, most = extremes(dtype)
+    return any(low < least or high > most for low, high in map(bounds, np.ravel(table)))
 
 
 def run_reference(op: Primitive, arrays: Iterable[Array]) -> tuple[Any, ...]:

@@ -19,6 +19,7 @@ from opweave.ir.types import as_content, opened
 from opweave.ops import checks
 
 MAX_UNROLLED_ITEMS = 256  # A longer split stays one node, to keep loading quick.
+MAX_EDITED_ITEMS = 1024  # Each edit lists all the items again, so a longer sequence is edited in the run.
 
 C = TypeVar("C", SequenceType, MapType)
 
@@ -37,6 +38,10 @@ def _known_items(sequence: Value) -> list[Value] | None:
         if isinstance(count, int) and count <= MAX_UNROLLED_ITEMS:
             return [item_at(sequence.graph, sequence, at) for at in range(count)]
     return list(sequence.operands) if isinstance(sequence.op, prims.MakeSequence) else None
+
+
+def _editable_items(sequence: Value) -> list[Value] | None:
+    return _known_items(sequence) if len(sequence.operands) <= MAX_EDITED_ITEMS else None
 
 
 def _check_one_dtype(*contents: Content | None) -> None:
@@ -87,7 +92,7 @@ def item_at(graph: Graph, sequence: Value, position: Dim) -> Value:
 def insert(sequence: Value, item: Value, position: Dim | None = None) -> Value:
     graph = graph_of(sequence, item)
     _check_one_dtype(_typed(sequence, SequenceType).item, as_content(item.type))
-    if (items := _known_items(sequence)) is None or not isinstance(position, int | None):
+    if (items := _editable_items(sequence)) is None or not isinstance(position, int | None):
         return apply(prims.InsertItem(position), sequence, item)
     position = len(items) if position is None else position
     _from_start(graph, position, len(items), len(items))
@@ -96,7 +101,7 @@ def insert(sequence: Value, item: Value, position: Dim | None = None) -> Value:
 
 
 def erase(sequence: Value, position: Dim) -> Value:
-    if (items := _known_items(sequence)) is None or not isinstance(position, int):
+    if (items := _editable_items(sequence)) is None or not isinstance(position, int):
         return apply(prims.EraseItem(position), sequence)
     _from_start(sequence.graph, position, len(items), len(items) - 1)
     del items[position]

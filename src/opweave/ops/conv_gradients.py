@@ -66,7 +66,8 @@ class _Axis:
     def taps(self, phase: int) -> range:
         """From the last to the first."""
         shift = self.before if isinstance(self.before, int) else 0
-        met = (tap for tap in reversed(range(self.window)) if (phase + shift - tap * self.dilation) % self.stride == 0)
+        last_period = range(self.window)[::-1][: self.stride]
+        met = (tap for tap in last_period if (phase + shift - tap * self.dilation) % self.stride == 0)
         return range(next(met, -1), -1, -self.stride // math.gcd(self.stride, self.dilation))
 
     def lead(self, phase: int) -> Dim:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -39,9 +40,9 @@ def einsum(equation: str, operands: Sequence[Value]) -> Value:
     # A lone product already accumulates widely; a longer chain must not round in between.
     values = operands if len(operands) == 2 else [ops.widen(operand) for operand in operands]
     total, *rest = map(_diagonal, values, given)
-    while rest:
-        factor = rest.pop(0)
-        total = _multiply(total, factor, set(output).union(*(later.labels for later in rest)))
+    last_uses = {label: at for at, labels in enumerate([*given[1:], output]) for label in labels}
+    for at, factor in enumerate(rest):
+        total = _multiply(total, factor, {label for label, last in last_uses.items() if last > at})
     return ops.cast(total.summed_to(output).ordered(output), operands[0].dtype)
 
 
@@ -63,7 +64,7 @@ def _parse(equation: str, operands: Sequence[Value]) -> tuple[list[list[Label]],
         if len(labels) != x.rank:
             raise invalid(f"{quoted(term)} must name the {x.rank} axes of {x.type}")
     unnamed = max(sum(isinstance(label, int) for label in labels) for labels in given)
-    lone_letters = sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1)
+    lone_letters = sorted(letter for letter, count in Counter(left).items() if letter.isalpha() and count == 1)
     output = labels_of(right if arrow else "..." + "".join(lone_letters), unnamed)
     if len(set(output)) != len(output) or not set(output) <= set().union(*given):
         raise invalid("each letter of the result must appear there once, and in an operand")

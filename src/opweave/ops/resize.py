@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from opweave import ops
+from opweave.errors import UnsupportedError
 from opweave.ir import dims
 from opweave.ir.broadcasting import as_value
 from opweave.ir.dims import Dim
@@ -18,6 +19,7 @@ from opweave.ir.graph import Value
 
 EXACT_DENOMINATOR = 256  # A size times a scale with no more fraction bits than this is not rounded in practice.
 LEAST_COMMON_SCALE = 2**-10
+MAX_CORNERS = 256  # Around one sample. Each is compiled on its own, and each axis multiplies them.
 
 Rounding: TypeAlias = Callable[[Value], Value]
 
@@ -215,6 +217,10 @@ def grid_sample(x: Value, grid: Sequence[Value], kernel: Filter | None, padding:
 
 def sample(x: Value, grid: Sequence[Value], kernel: Filter | None, padding: str, align_corners: bool = False) -> Value:
     """As `grid_sample`, on a grid that counts in elements."""
+    if kernel and (corners := (2 * kernel.radius) ** len(grid)) > MAX_CORNERS:
+        raise UnsupportedError(
+            f"on {len(grid)} axes a sample blends {corners:,} elements, but the most is {MAX_CORNERS}."
+        )
     by_axis = []
     for at, size in zip(grid, x.shape[1:-1]):
         taps = list(_taps(at, kernel)) if kernel else [(ops.round_half_even(at), ops.full_like(at, 1, (1,) * at.rank))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from opweave.ir import dims
 from opweave.ir.broadcasting import as_value, broadcast_shapes, stretchable, with_rank
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import INT64, STRING, DType
-from opweave.ir.graph import Graph, Value, apply
+from opweave.ir.graph import Graph, Value, apply, check_rank
 from opweave.ir.prims.leaves import Iota
 from opweave.ir.prims.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from opweave.ir.prims.reduction import Reduce
@@ -40,6 +41,7 @@ __all__ = [
     "reshape_by_tensor",
     "reshape_inferring",
     "roll",
+    "shifted",
     "slice_axis",
     "split",
     "squeeze",
@@ -64,6 +66,7 @@ def iota(graph: Graph, length: Dim) -> Value:
 
 
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
+    check_rank(len(shape))
     return x if tuple(shape) == x.shape else apply(Reshape(tuple(shape)), x)
 
 
@@ -72,6 +75,7 @@ def reshape_inferring(x: Value, shape: Sequence[Dim], *, skips_zeros: bool = Fal
 
     With `skips_zeros`, a 0 in `shape` leaves the zeros on both sides out of that count.
     """
+    check_rank(len(shape))
     if skips_zeros and 0 in shape and -1 in shape:
         have, want = (dims.product(dims.maximum(size, 1) for size in side) for side in (x.shape, shape))
         shape = [have // want if at == shape.index(-1) else size for at, size in enumerate(shape)]
@@ -93,6 +97,7 @@ def reshape_by_tensor(x: Value, shape: Value, *, skips_zeros: bool = False) -> V
     The -1 is resolved on tensors, so that each size of the result is one symbol and not a formula of all the others.
     """
     asked = to_sizes(shape)
+    check_rank(len(asked))
     sizes = cast(reshape(shape, [len(asked)]), INT64)
     is_open = equal(sizes, -1)
     others = apply(Reduce("multiply", (0,)), where(is_open, 1, sizes))
@@ -112,7 +117,7 @@ def reshape_by_tensor(x: Value, shape: Value, *, skips_zeros: bool = False) -> V
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     """`axes` are positions in the result."""
-    rank = x.rank + len(axes)
+    check_rank(rank := x.rank + len(axes))
     added, sizes = normalize_axes(axes, rank), iter(x.shape)
     return reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
 
@@ -140,9 +145,13 @@ def move_axis(x: Value, source: int, target: int) -> Value:
     return transpose(x, [*perm[:target], source, *perm[target:]])
 
 
-def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
+def _check_no_more_axes(x: Value, shape: Sequence[Dim]) -> None:
     if x.rank > len(shape):
         raise InvalidModelError(f"{x.type} does not broadcast to {format_shape(tuple(shape))}: it has more axes.")
+
+
+def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
+    _check_no_more_axes(x, shape)
     x, sizes = with_rank(x, len(shape)), tuple(as_size(x.graph, size) for size in shape)
     return x if sizes == x.shape else apply(Broadcast(sizes), x)
 
@@ -236,7 +245,7 @@ def split(x: Value, axis: int, sizes: Sequence[Dim]) -> list[Value]:
     axis = normalize_axis(axis, x.rank)
     message = f"the parts have sizes {{}}, but they must add up to axis {axis} of shape {{}}."
     x.graph.require(dims.equal(sum(sizes), x.shape[axis]), message, tuple(sizes), x.shape)
-    return [narrow(x, axis, sum(sizes[:part]), size) for part, size in enumerate(sizes)]
+    return [narrow(x, axis, start, size) for start, size in zip(itertools.accumulate(sizes, initial=0), sizes)]
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
@@ -261,6 +270,13 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Any = None)
         if not dims.never_negative(a) or not dims.never_negative(b):
             padded = narrow(padded, axis, dims.maximum(-a, 0), size + a + b)
     return padded
+
+
+def shifted(x: Value, axis: int, by: int, fill: Any = None) -> Value:
+    """Each element moves `by` places on, or back if that is negative, and `fill` takes the places that are left."""
+    axis = normalize_axis(axis, x.rank)
+    before, after = ([max(width, 0) if other == axis else 0 for other in range(x.rank)] for width in (by, -by))
+    return narrow(pad(x, before, after, fill), axis, after[axis], x.shape[axis])
 
 
 def extend(x: Value, axis: int, count: Dim) -> Value:
@@ -291,8 +307,7 @@ def require_shape(x: Value, shape: Sequence[Dim], name: str) -> Value:
 
 def stretch_to(x: Value, shape: Sequence[Dim]) -> Value:
     """`x` as an operand that broadcasts to `shape` and cannot enlarge it. Sizes of 1 are not spread out."""
-    if x.rank > len(shape):
-        raise InvalidModelError(f"{x.type} does not broadcast to {format_shape(tuple(shape))}: it has more axes.")
+    _check_no_more_axes(x, shape)
     return stretchable(x, tuple(shape), [x.shape, tuple(shape)])
 
 

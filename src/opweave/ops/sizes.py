@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from opweave.errors import InvalidModelError
+from opweave.errors import InvalidModelError, UnsupportedError
 from opweave.ir.dims import MAX_MAGNITUDE, MAX_OPEN_DIM, Dim, Shape, Symbol, SymDim
 from opweave.ir.dtypes import BITS, INT64, Array
 from opweave.ir.graph import MAX_SYMBOLIC_SIZE, Graph, Value, apply
@@ -25,6 +25,9 @@ __all__ = [
     "to_dims",
     "to_sizes",
 ]
+
+MAX_READ_SIZES = 4096  # Each is a symbol, and a file can declare any number of them.
+_RECENT_NODES = 256  # Reading a tensor twice is harmless, but the two sets of sizes are not known to be equal.
 
 
 class NotKnownYet(Exception):
@@ -71,7 +74,8 @@ def to_dims(x: Value) -> Shape:
     table = x.symbolic if x.constant is None else x.constant
     if table is not None and not any(map(_may_overflow, table.flat)):
         return tuple(dim if isinstance(dim, SymDim) else _clamped(int(dim)) for dim in table.flat)
-    count = decide(x.graph, x.size)
+    if (count := decide(x.graph, x.size)) > MAX_READ_SIZES:
+        raise UnsupportedError(f"{x.type} is to be read as sizes in a run, but at most {MAX_READ_SIZES:,} can be.")
     x, offset = _without_offset(x) if count == 1 else (x, 0)
     flat = apply(Reshape((count,)), x if x.dtype == INT64 else apply(Cast(INT64), x))
     for node in reversed(x.graph.nodes[-_RECENT_NODES:]):
@@ -95,7 +99,7 @@ def _known_elements(x: Value) -> Array | None:
         return None
     if x.symbolic is not None and not any(map(_may_overflow, x.symbolic.flat)):
         return np.array(to_dims(x), object).reshape(x.symbolic.shape)
-    if isinstance(x.op, Concat | Reshape):
+    if isinstance(x.op, Concat | Reshape) and x.size:
         parts = [part for part in map(_known_elements, x.operands) if part is not None]
         if len(parts) == len(x.operands):
             return x.op.reference(*parts)
@@ -114,9 +118,6 @@ def _without_offset(x: Value) -> tuple[Value, int]:
             break
         x, offset = x.operands[0], offset + step.item()
     return x, offset
-
-
-_RECENT_NODES = 256  # Reading a tensor twice is harmless, but the two sets of sizes are not known to be equal.
 
 
 def to_dim(x: Value) -> Dim:

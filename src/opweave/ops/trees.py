@@ -34,14 +34,15 @@ class Nodes:
 
     def depth(self) -> int:
         """The most steps from any node to a leaf."""
-        is_inner = remaining = ~self.is_leaf
-        depth = 0
-        while remaining.any():
-            # Each round keeps the inner nodes that are one step further down, so only a cycle keeps them all.
-            below = is_inner & (np.bincount(self.successors[remaining].ravel(), minlength=is_inner.size) > 0)
-            if np.array_equal(below, remaining):
-                raise InvalidModelError("a tree has a cycle, but every path must end at a leaf.")
-            remaining, depth = below, depth + 1
+        is_inner = ~self.is_leaf
+        parents = np.bincount(self.successors[is_inner].ravel(), minlength=is_inner.size)
+        level, depth = np.flatnonzero(is_inner & (parents == 0)), 0
+        while level.size:  # A node joins a level once all its parents have been in one, so those of a cycle never do.
+            children, edges = np.unique(self.successors[level], return_counts=True)
+            parents[children] -= edges
+            level, depth = children[is_inner[children] & (parents[children] == 0)], depth + 1
+        if parents.any():
+            raise InvalidModelError("a tree has a cycle, but every path must end at a leaf.")
         return depth
 
 

@@ -219,7 +219,6 @@ GRID_FILTERS: dict[str, Filter | None] = {
     "cubic": resize.cubic(-0.75),
     "bicubic": resize.cubic(-0.75),
 }
-MAX_GRID_TAPS = 256
 
 
 @onnx_op("GridSample", since=16)
@@ -231,8 +230,6 @@ def grid_sample(
     image, rank = channels_last(x), x.rank - 2
     if grid.rank != x.rank or grid.dtype not in FLOATS:
         raise InvalidModelError(f"the grid is {grid.type}, but it must hold floats and have {x.rank} axes.")
-    if kernel and (2 * kernel.radius) ** rank > MAX_GRID_TAPS:
-        raise UnsupportedError(f"mode {mode} on {rank} axes reads more than {MAX_GRID_TAPS} elements for each result.")
     shape = (x.shape[0], *grid.shape[1:-1], rank)
     for found, wanted in zip(grid.shape, shape):
         x.graph.require(dims.equal(found, wanted), "the grid has shape {}, but it must have {}.", grid.shape, shape)
