@@ -24,7 +24,7 @@ from opweave.ir.prims.containers import SplitEvenly
 from opweave.ir.prims.leaves import Check, Constant, FromDims
 from opweave.ir.prims.objects import Record
 from opweave.ir.types import TensorType, Type
-from opweave.limits import excess
+from opweave.limits import check_time, excess
 
 MAX_SYMBOLIC_SIZE = 64  # Elements. Shapes, pads and slice bounds are shorter than this.
 MAX_FOLDING_GROWTH = 1 << 16  # Elements by which a folded constant may outgrow its operands.
@@ -162,6 +162,7 @@ class Graph:
             self.emit(Check(requirement))
 
     def emit(self, op: Primitive, *inputs: Value) -> tuple[Value, ...]:
+        check_time()  # One operator of a model can make any number of nodes.
         inputs = tuple(map(self.adopt, inputs))
         key = self._sharing_key(op, inputs)
         if (node := self._shared.get(key)) is not None:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 
 _MASK = 2**64 - 1
-_K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+FARM_PRIMES = _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 MURMUR_FACTOR = 0xC6A4A7935BD1E995
 _one_word, _two_words = struct.Struct("<Q").unpack_from, struct.Struct("<2Q").unpack_from
 _block = struct.Struct("<8Q").unpack_from

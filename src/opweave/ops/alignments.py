@@ -29,7 +29,7 @@ def loss_and_gradient(
     spread = ops.take(ops.pad(labels, (0, 0), (0, 1), 0), ops.squeeze(states / 2, [0]), 1)
     classes = ops.where(is_label, spread, graph.from_dims(blank))
     may_stay = ~is_label | graph.constant(merge_repeated)
-    may_skip_to = is_label & ~ops.equal(classes, _shifted(classes, 2, -1)) if merge_repeated else is_label
+    may_skip_to = is_label & ~ops.equal(classes, ops.shifted(classes, 1, 2, -1)) if merge_repeated else is_label
     logs, rows = nn.log_softmax(logits, axes=[2]), ops.positions_along(classes, 0)
     emitted = ops.where(states <= last, ops.gather(logs, [rows, classes], 1), NEVER)
     never = ops.full_like(logs, NEVER, classes.shape)
@@ -37,13 +37,15 @@ def loss_and_gradient(
 
     def forward(_: Graph, carried: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         [before], (time, now) = carried, items
-        moved = log_add_exp(_shifted(before, 1), ops.where(may_skip_to, _shifted(before, 2), NEVER))
+        skipping = ops.where(may_skip_to, ops.shifted(before, 1, 2, NEVER), NEVER)
+        moved = log_add_exp(ops.shifted(before, 1, 1, NEVER), skipping)
         reached = ops.where(time < lengths, log_add_exp(ops.where(may_stay, before, NEVER), moved) + now, before)
         return [reached], [reached]
 
     def backward(_: Graph, carried: Sequence[Value], items: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         [after], (time, now) = carried, items
-        moved = log_add_exp(_shifted(after, -1), _shifted(ops.where(may_skip_to, after, NEVER), -2))
+        skipping = ops.shifted(ops.where(may_skip_to, after, NEVER), 1, -2, NEVER)
+        moved = log_add_exp(ops.shifted(after, 1, -1, NEVER), skipping)
         rest = ops.where(time < lengths - 1, log_add_exp(ops.where(may_stay, after, NEVER), moved), end)
         return [rest + now], [rest]
 
@@ -55,8 +57,3 @@ def loss_and_gradient(
     expected = ops.scatter(ops.full_like(logs, 0), [rows, classes], shares, 1, "add")
     gradient = ops.where(ops.positions_along(logs, 0) < lengths, ops.exp(logs) - expected, 0)
     return ops.reshape(ops.where(lengths > 0, -total, 0), (batch,)), gradient
-
-
-def _shifted(x: Value, by: int, fill: float = NEVER) -> Value:
-    """Towards later states, or earlier ones if `by` is negative."""
-    return ops.narrow(ops.pad(x, (0, max(by, 0)), (0, max(-by, 0)), fill), 1, max(-by, 0), x.shape[1])

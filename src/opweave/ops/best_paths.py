@@ -20,7 +20,7 @@ def greedy(scores: Value, lengths: Value, blank: Dim, *, merge_repeated: bool) -
     is_live = times < ops.unsqueeze(lengths, [1])
     is_kept = is_live & ~ops.equal(best, blank)
     if merge_repeated:
-        is_kept = is_kept & ~ops.equal(best, ops.pad(best, (0, 1), (0, -1), -1))
+        is_kept = is_kept & ~ops.equal(best, ops.shifted(best, 1, 1, -1))
     ones = ops.cast(is_kept, INT64)
     sequences, steps = (ops.squeeze(each, [0]) for each in ops.split(ordering.nonzero(is_kept), 0, (1, 1)))
     places = ops.gather(ordering.cumulative(ones, "add", 1), [sequences, steps]) - 1

@@ -13,6 +13,12 @@ from opweave.ir.dtypes import UINT8, bit_width, dtype_named
 from opweave.ir.graph import Value
 
 
+def rotate_left(x: Value, count: int) -> Value:
+    """Of unsigned integers. A negative count turns them to the right."""
+    count %= bit_width(x.dtype)
+    return ops.shift_left(x, count) | ops.shift_right(x, bit_width(x.dtype) - count)
+
+
 def count_ones(x: Value) -> Value:
     """As uint8. Pairs of bits are counted first, then nibbles, then bytes."""
     bits, width = ops.bitcast(x, np.dtype(f"u{x.dtype.itemsize}")), 8 * x.dtype.itemsize

@@ -12,6 +12,7 @@ from opweave.ir.dtypes import FLOAT64
 from opweave.ir.graph import Value
 from opweave.ir.string_hashes import MURMUR_FACTOR
 from opweave.ops import ragged
+from opweave.ops.fingerprints import folded
 from opweave.ops.ragged import Rows
 
 
@@ -34,14 +35,10 @@ def combinations(columns: Sequence[Rows]) -> tuple[list[Value], Value]:
     return taken[::-1], crossed
 
 
-def _folded(x: Value) -> Value:
-    return x ^ ops.shift_right(x, 47)
-
-
 def chained_hash(hashes: Sequence[Value]) -> Value:
     """One uint64 for several, which depends on their order."""
     total = hashes[0]
     for each in hashes[1:]:
-        mixed = total ^ MURMUR_FACTOR ^ _folded(each * MURMUR_FACTOR) * MURMUR_FACTOR
-        total = _folded(_folded(mixed * MURMUR_FACTOR) * MURMUR_FACTOR)
+        mixed = total ^ MURMUR_FACTOR ^ folded(each * MURMUR_FACTOR) * MURMUR_FACTOR
+        total = folded(folded(mixed * MURMUR_FACTOR) * MURMUR_FACTOR)
     return total

@@ -10,9 +10,11 @@ from opweave import ops
 from opweave.ir.broadcasting import Operand
 from opweave.ir.dtypes import BOOL, UINT8, UINT64
 from opweave.ir.graph import Graph, Value
+from opweave.ir.string_hashes import FARM_PRIMES
 from opweave.ops import control
+from opweave.ops.bits import rotate_left
 
-_K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+_K0, _K1, _K2 = FARM_PRIMES
 _BLOCK = 64
 
 
@@ -31,15 +33,16 @@ def _word(text: Value, start: int, width: int = 8) -> Value:
 
 
 def _turned(x: Value, bits: int) -> Value:
-    return ops.shift_right(x, bits) | ops.shift_left(x, 64 - bits)
+    return rotate_left(x, -bits)
 
 
-def _folded(x: Value) -> Value:
+def folded(x: Value) -> Value:
+    """The step with which FarmHash and MurmurHash bring the high bits of a uint64 down."""
     return x ^ ops.shift_right(x, 47)
 
 
 def _merged(a: Value, b: Value, factor: Operand) -> Value:
-    return _folded((b ^ _folded((a ^ b) * factor)) * factor) * factor
+    return folded((b ^ folded((a ^ b) * factor)) * factor) * factor
 
 
 def _crossed(a: Value, b: Value, c: Value, d: Value, extra: Operand, factor: Value) -> tuple[Value, Value]:
@@ -54,7 +57,7 @@ def _of_one_block(text: Value, length: int) -> Value:
         return ops.broadcast_to(k2, text.shape[:-1])
     if length < 4:
         first, middle, last = (_word(text, at, 1) for at in (0, length // 2, -1))
-        return _folded((first + middle * 256) * k2 ^ (last * 4 + length) * k0) * k2
+        return folded((first + middle * 256) * k2 ^ (last * 4 + length) * k0) * k2
     if length < 8:
         return _merged(_word(text, 0, 4) * 8 + length, _word(text, -4, 4), factor)
     if length <= 16:
@@ -91,7 +94,7 @@ def fingerprint64(text: Value) -> Value:
     k0, k1, k2 = (graph.constant(each, UINT64) for each in (_K0, _K1, _K2))
     count, rest = divmod(length - 1, _BLOCK)
     seed = k1 * 81 + 113
-    start = [k2 * 81 + _word(text, 0), seed, _folded(seed * k2 + 113) * k2, *[graph.constant(0, UINT64)] * 4]
+    start = [k2 * 81 + _word(text, 0), seed, folded(seed * k2 + 113) * k2, *[graph.constant(0, UINT64)] * 4]
 
     def absorb(_: Graph, state: Sequence[Value], blocks: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         return _absorbed(state, blocks[0], k1, 1), []
@@ -105,4 +108,4 @@ def fingerprint64(text: Value) -> Value:
     factor, v0 = k1 + (z & 0xFF) * 2, v0 + w0 + rest
     last = ops.narrow(text, -1, length - _BLOCK, _BLOCK)
     x, y, z, v0, v1, w0, w1 = _absorbed([x, y, z, v0, v1, w0 + rest + v0, w1], last, factor, 9)
-    return _merged(_merged(v0, w0, factor) + _folded(y) * k0 + z, _merged(v1, w1, factor) + x, factor)
+    return _merged(_merged(v0, w0, factor) + folded(y) * k0 + z, _merged(v1, w1, factor) + x, factor)

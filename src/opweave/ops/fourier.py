@@ -30,7 +30,11 @@ def frames(x: Value, axis: int, length: Dim, step: Dim) -> Value:
     graph.require(dims.less(0, length), "the frame length is {}, but it must be at least 1.", length)
     count = dims.floor_div(size - length, dims.maximum(step, 1)) + 1
     graph.require(dims.at_most(0, count), "the frame length is {}, but the signal has only {} samples.", length, size)
-    return ops.take(x, ops.unsqueeze(ops.iota(graph, count), [1]) * step + ops.iota(graph, length), axis)
+    return first_frames(x, axis, length, step, count)
+
+
+def first_frames(x: Value, axis: int, length: Dim, step: Dim, count: Dim) -> Value:
+    return ops.take(x, ops.unsqueeze(ops.iota(x.graph, count), [1]) * step + ops.iota(x.graph, length), axis)
 
 
 @ops.in_wide_floats

@@ -9,18 +9,15 @@ from opweave.ir import dims
 from opweave.ir.dtypes import STRING, UINT32, UINT64
 from opweave.ir.graph import Graph, Value
 from opweave.ops import control, strings
-
-
-def _rotate_left(x: Value, bits: int) -> Value:
-    return ops.shift_left(x, bits) | ops.shift_right(x, 32 - bits)
+from opweave.ops.bits import rotate_left
 
 
 def _with_word(state: Value, word: Value) -> Value:
-    return state ^ (_rotate_left(word * 0xCC9E2D51, 15) * 0x1B873593)
+    return state ^ (rotate_left(word * 0xCC9E2D51, 15) * 0x1B873593)
 
 
 def _stirred(state: Value) -> Value:
-    return _rotate_left(state, 13) * 5 + 0xE6546B64
+    return rotate_left(state, 13) * 5 + 0xE6546B64
 
 
 def _after_text(state: Value, text: Value, lengths: Value) -> Value:

@@ -13,7 +13,7 @@ from opweave.ir.dtypes import BOOL, INT32, INT64, STRING
 from opweave.ir.graph import Graph, Value, apply
 from opweave.ir.prims.ordering import ArgSort, Cumulative
 from opweave.ir.prims.reduction import identity
-from opweave.ops import control
+from opweave.ops import checks, control
 
 
 def top_k(x: Value, k: Dim, axis: int, *, largest: bool = True) -> tuple[Value, Value]:
@@ -31,9 +31,7 @@ def cumulative(
     """Running results of "add", "multiply", "maximum" or "minimum". If `exclusive`, each leaves its own element out."""
     rows = ops.move_axis(x, axis, -1)
     rows = ops.flip(rows, -1) if reverse else rows
-    if exclusive:
-        shifted = ops.pad(rows, (*(0,) * (x.rank - 1), 1), (0,) * x.rank, identity(function, x.dtype))
-        rows = ops.narrow(shifted, -1, 0, rows.shape[-1])
+    rows = ops.shifted(rows, -1, 1, identity(function, x.dtype)) if exclusive else rows
     totals = apply(Cumulative(function, in_order), rows)
     return ops.move_axis(ops.flip(totals, -1) if reverse else totals, -1, axis)
 
@@ -103,10 +101,7 @@ def checked_lengths(lengths: Value, batch: Dim, steps: Dim) -> Value:
     graph = lengths.graph
     graph.require(dims.equal(lengths.size, batch), "there are {} lengths, but {} sequences.", lengths.size, batch)
     lengths = ops.cast(ops.reshape(lengths, (batch,)), INT64)
-    shortest, longest = ops.to_dim(ops.reduce_min(lengths)), ops.to_dim(ops.reduce_max(lengths))
-    message = "a sequence length is {}, but it must be from 0 to {}."
-    graph.require(dims.at_most(0, shortest), message, shortest, steps)
-    graph.require(dims.at_most(longest, steps), message, longest, steps)
+    checks.require_within(lengths, steps, "a sequence length")
     return lengths
 
 

@@ -11,7 +11,7 @@ from opweave.ir.dtypes import BOOL, INT64, STRING
 from opweave.ir.graph import Graph, Value
 from opweave.ops import checks
 from opweave.ops.shapes import as_size
-from opweave.ops.windows import Sliding, extents
+from opweave.ops.windows import Sliding, window_counts
 
 
 def unpool(x: Value, offsets: Value, shape: Shape) -> Value:
@@ -42,8 +42,7 @@ def overlap_add(columns: Value, space: Shape, window: Shape, sliding: Sliding) -
         graph.require(dims.less(0, size), "the window is {}, but its sizes must be at least 1.", window)
     window, space = tuple(dims.maximum(size, 1) for size in window), tuple(as_size(graph, size) for size in space)
     padded = tuple(before + size + after for before, size, after in zip(sliding.before, space, sliding.after))
-    axes = zip(padded, extents(window, sliding.dilations), sliding.strides)
-    counts = tuple(dims.maximum((room - span) // stride + 1, 0) for room, span, stride in axes)
+    counts = window_counts(space, window, sliding)
     message = "the input has {} columns, but it must have one for each of the {} positions of the window."
     graph.require(dims.equal(positions, dims.product(counts)), message, positions, counts)
     taps = dims.product(window)

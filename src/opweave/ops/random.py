@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -18,7 +17,7 @@ from opweave.ir.graph import Graph, Value, apply, graph_of
 from opweave.ir.primitive import common_dtype
 from opweave.ir.prims.generators import NextBlock, NextCounters, NextFromTwister
 from opweave.ir.prims.philox import Philox
-from opweave.ops import checks, control
+from opweave.ops import checks, segments
 from opweave.ops.ordering import cumulative
 
 
@@ -181,25 +180,12 @@ def categorical(stream: Stream, logits: Value, count: Dim) -> Value:
         )
     wide = ops.cast(logits, FLOAT64)
     peak = ops.reduce_max(wide, [1], keepdims=True)
-    _require_all(peak > -math.inf, "a row of log-probabilities has NaN or no class above -inf, but it needs a class.")
+    message = "a row of log-probabilities has NaN or no class above -inf, but it needs a class."
+    checks.require_all(peak > -math.inf, message)
     # Classes at +inf share all the probability.
     totals = cumulative(ops.where(ops.equal(wide, peak), 1, ops.exp(wide - peak)), "add", 1)
     targets = fractions(stream, (logits.shape[0], count), FLOAT64) * ops.reduce_max(totals, [1], keepdims=True)
-    return _first_above(totals, targets)
-
-
-def _first_above(rising: Value, targets: Value) -> Value:
-    """For each target, the place of the first greater element of its row, by bisection. There must be one."""
-
-    def halve(graph: Graph, at: Value, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Value]]:
-        start, length = carried
-        half = ops.shift_right(length, 1)
-        is_beyond = ops.take_along_axis(graph.adopt(rising), start + (half - 1), 1) <= targets
-        return length - half > 1, [ops.where(is_beyond, start + half, start), length - half], []
-
-    length = targets.graph.from_dims(rising.shape[1])
-    start = ops.full_like(length, 0, targets.shape)
-    return control.while_loop(length > 1, None, [start, length], halve)[0]
+    return segments.count_before(totals, targets, counts_equal=True)
 
 
 def dropout(x: Value, ratio: Value, draws: Value) -> list[Value]:
@@ -208,10 +194,6 @@ def dropout(x: Value, ratio: Value, draws: Value) -> list[Value]:
         common_dtype("dropout", operand.tensor, allowed=FLOATS)
     ratio, wide = ops.widen(checks.single(ratio, "ratio")), ops.widen(x)
     found = "NaN or out of range" if ratio.constant is None else f"{ratio.constant.item():g}"
-    _require_all((ratio >= 0) & (ratio < 1), f"ratio is {found}, but it must be at least 0 and below 1.")
+    checks.require_all((ratio >= 0) & (ratio < 1), f"ratio is {found}, but it must be at least 0 and below 1.")
     kept = draws >= ops.cast(ratio, draws.dtype)
     return [ops.cast(wide * ops.cast(kept, wide.dtype) * ops.cast(1 / (1 - ratio), wide.dtype), x.dtype), kept]
-
-
-def _require_all(holds: Value, message: str) -> None:
-    holds.graph.require(ops.to_dim(ops.reduce_min(holds)), message)

@@ -71,3 +71,8 @@ def magnitude(z: Value) -> Value:
     greater = ops.maximum(a, b)
     ratio = ops.where(greater > 0, ops.minimum(a, b) / greater, 0)
     return ops.where(ops.equal(a, math.inf) | ops.equal(b, math.inf), math.inf, greater * ops.sqrt(1 + ratio * ratio))
+
+
+def modulus(x: Value) -> Value:
+    """Of real or complex numbers."""
+    return magnitude(x) if x.dtype in COMPLEX else ops.absolute(x)

@@ -17,7 +17,7 @@ from opweave.ir.primitive import Primitive
 from opweave.ir.prims.factorizations import Cholesky, Svd
 from opweave.ir.prims.solvers import BandedTriangularSolve, Solve, TriangularSolve
 from opweave.ops import checks, control
-from opweave.ops.reinterpretation import conjugate, magnitude
+from opweave.ops.reinterpretation import conjugate, modulus
 
 SINGULAR = "a matrix is not invertible."
 Step = tuple[Sequence[Value], Sequence[Value]]
@@ -82,10 +82,6 @@ def _in_double(x: Value) -> Value:
     return ops.cast(x, COMPLEX128 if x.dtype in COMPLEX else FLOAT64)
 
 
-def _modulus(x: Value) -> Value:
-    return magnitude(x) if x.dtype in COMPLEX else ops.absolute(x)
-
-
 def ridge_solve(a: Value, b: Value, penalty: Value) -> Value:
     """Least squares by the smaller form of the normal equations."""
     dtype, a, b = a.dtype, _in_double(a), _in_double(b)
@@ -127,17 +123,11 @@ def cholesky_gradient(factor: Value, grad: Value) -> Value:
     return (half + ops.matrix_transpose(half)) / 2
 
 
-def _shifted(x: Value, axis: int, by: int) -> Value:
-    """Element i is its neighbour i + `by`, or 0."""
-    widths = [int(other == axis % x.rank) for other in range(x.rank)]
-    return ops.narrow(ops.pad(x, widths, widths), axis, 1 + by, x.shape[axis])
-
-
 def tridiagonal_matmul(above: Value, diagonal: Value, below: Value, b: Value) -> Value:
     """The bands are [..., size, 1], with each element in its own row. The two that fall outside are not read."""
     rows = ops.positions_along(b, -2)
-    earlier = ops.where(rows > 0, below * _shifted(b, -2, -1), 0)
-    return diagonal * b + earlier + ops.where(rows < b.shape[-2] - 1, above * _shifted(b, -2, 1), 0)
+    earlier = ops.where(rows > 0, below * ops.shifted(b, -2, 1), 0)
+    return diagonal * b + earlier + ops.where(rows < b.shape[-2] - 1, above * ops.shifted(b, -2, -1), 0)
 
 
 def tridiagonal_solve(above: Value, diagonal: Value, below: Value, b: Value, *, pivots: bool, perturbs: bool) -> Value:
@@ -149,7 +139,7 @@ def tridiagonal_solve(above: Value, diagonal: Value, below: Value, b: Value, *, 
         """A row is three coefficients from the diagonal on, and its right-hand side."""
         upper, lower = [*carried[:2], ops.full_like(carried[0], 0), carried[2]], list(following)
         if pivots:
-            swaps = _modulus(upper[0]) < _modulus(lower[0])
+            swaps = modulus(upper[0]) < modulus(lower[0])
             upper, lower = (
                 [ops.where(swaps, y, x) for x, y in zip(*rows)] for rows in ((upper, lower), (lower, upper))
             )
@@ -162,11 +152,11 @@ def tridiagonal_solve(above: Value, diagonal: Value, below: Value, b: Value, *, 
 
     # A row of zeros at the end lets the last step hand over the last row.
     first = [ops.squeeze(ops.narrow(ops.extend(x, 0, 1), 0, 0, 1), [0]) for x in (diagonal, above, b)]
-    leading, *rest = control.scan(first, [_shifted(x, 0, 1) for x in (below, diagonal, above, b)], eliminate)[3:]
+    leading, *rest = control.scan(first, [ops.shifted(x, 0, -1) for x in (below, diagonal, above, b)], eliminate)[3:]
     is_zero = ops.equal(leading, 0)
     if perturbs:
         limits = ml_dtypes.finfo(b.dtype)
-        scale = ops.reduce_max(ops.maximum(_modulus(leading), _modulus(rest[0])), [0])
+        scale = ops.reduce_max(ops.maximum(modulus(leading), modulus(rest[0])), [0])
         nudge = ops.maximum(scale * float(limits.eps), math.sqrt(limits.tiny))
         leading = ops.where(is_zero, ops.cast(nudge, b.dtype), leading)
     rows = [ops.flip(x, 0) for x in (leading, *rest)]

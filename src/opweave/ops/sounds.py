@@ -24,7 +24,7 @@ def decode_wav(file: Value) -> tuple[Value, Value]:
 def power_spectrogram(x: Value, length: int, step: int) -> Value:
     """From [channels, samples] to [channels, frames, bins]. Hann windows are padded to a power of two."""
     count = dims.maximum(dims.floor_div(x.shape[1] - length, step) + 1, 0)
-    frames = ops.take(x, ops.unsqueeze(ops.iota(x.graph, count), [1]) * step + ops.iota(x.graph, length), 1)
+    frames = fourier.first_frames(x, 1, length, step, count)
     weighted = ops.cast(frames, FLOAT64) * spectral_weights.cosine_window(x.graph, length, (0.5, -0.5), periodic=True)
     spectrum = fourier.transform(ops.unsqueeze(weighted, [3]), 2, 1 << (length - 1).bit_length(), half_spectrum=True)
     return ops.reduce_sum_square(spectrum, [3])

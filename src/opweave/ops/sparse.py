@@ -77,7 +77,7 @@ def of_every_element(x: Value) -> Sparse:
 
 def require_ordered(x: Sparse) -> None:
     offsets = _offsets(x.indices, x.shape)
-    previous = ops.narrow(ops.pad(offsets, (1,), (0,), -1), 0, 0, offsets.size)
+    previous = ops.shifted(offsets, 0, 1, -1)
     checks.require_all(previous < offsets, "an index is repeated or out of order, but they must be in row-major order.")
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
-from opweave.ir.dtypes import BOOL, COMPLEX, INT64
+from opweave.ir.dtypes import BOOL, INT64
 from opweave.ir.graph import Value
 from opweave.ops import checks, grouping, ordering, segments
-from opweave.ops.reinterpretation import magnitude
+from opweave.ops.reinterpretation import modulus
 from opweave.ops.sparse import Sparse, reordered
 
 
@@ -41,7 +41,7 @@ def combined(a: Sparse, b: Sparse, function: Callable[[Value, Value], Value]) ->
 def add(a: Sparse, b: Sparse, threshold: Value) -> Sparse:
     """A sum of two entries is dropped if its magnitude is below the threshold."""
     total, is_sum = combined(a, b, lambda x, y: x + y)
-    size = magnitude(total.values) if total.values.dtype in COMPLEX else ops.absolute(total.values)
+    size = modulus(total.values)
     return total.chosen(ordering.flat_nonzero(~is_sum | (ops.cast(threshold, size.dtype) <= size)))
 
 

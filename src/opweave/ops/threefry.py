@@ -5,6 +5,7 @@ from __future__ import annotations
 from opweave import ops
 from opweave.ir.dtypes import UINT32
 from opweave.ir.graph import Value
+from opweave.ops.bits import rotate_left
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
@@ -22,6 +23,6 @@ def threefry(key: Value, counters: Value) -> tuple[Value, Value]:
     for group in range(1, 6):
         for count in _ROTATIONS[(group - 1) % 2]:
             a = a + b
-            b = (ops.shift_left(b, count) | ops.shift_right(b, 32 - count)) ^ a
+            b = rotate_left(b, count) ^ a
         a, b = a + keys[group % 3], b + keys[(group + 1) % 3] + group
     return a, b

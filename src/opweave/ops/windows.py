@@ -39,8 +39,8 @@ def with_partial_windows(sliding: Sliding, window: Shape) -> Sliding:
 def same_padding(space: Shape, window: Shape, strides: Sequence[int], dilations: Sequence[int]) -> list[Dim]:
     """The total padding of each axis that gives ceil(size / stride) windows."""
     return [
-        dims.maximum((dims.ceil_div(size, stride) - 1) * stride + (taps - 1) * dilation + 1 - size, 0)
-        for size, taps, stride, dilation in zip(space, window, strides, dilations)
+        dims.maximum((dims.ceil_div(size, stride) - 1) * stride + span - size, 0)
+        for size, span, stride in zip(space, extents(window, dilations), strides)
     ]
 
 
