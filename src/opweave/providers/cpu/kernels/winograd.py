@@ -1,15 +1,14 @@
 """3x3 convolutions by Winograd's method, which needs up to four times fewer multiplications.
 
 Patches of the input are transformed, multiplied by transformed weights at each position of the patch, and
-transformed back. All three steps run on one block of patches at a time, in a thread's scratch memory.
+transformed back. All three steps run on one block of patches at a time, in a thread's scratch memory. The
+transforms spread a NaN or an infinity over a whole patch, so a patch that has one is done again without them.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,22 +20,16 @@ from opweave.ir.graph import Node, Value
 from opweave.ir.prims.contraction import Conv
 from opweave.loops.fusion import Access
 from opweave.loops.nest import Nest, typical
-from opweave.providers.cpu.codegen.builder import Function, Module
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.codegen.units import each_block
 from opweave.providers.cpu.kernels import tiles
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
-from opweave.providers.cpu.kernels.support import (
-    Epilogue,
-    Scratch,
-    even_share,
-    product_operations,
-    zero_row,
-)
+from opweave.providers.cpu.kernels.support import Epilogue, Scratch, even_share, product_operations, zero_row
+from opweave.providers.cpu.kernels.winograd_forms import FORMS, Form, direct_patch, input_transform, output_transform
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.target import current_target
 from opweave.providers.lowering.tape import Buffer
-from opweave.providers.scalars.registers import F32, I64, PTR, Number, Reg, Type
+from opweave.providers.scalars.registers import F32, I1, PTR, Reg
 
 CHANNEL_MULTIPLE = 16
 MIN_CHANNELS = 16
@@ -44,43 +37,6 @@ GROUP_COLUMNS = 64  # Filters that are finished together.
 OPEN_SIDE = 7  # The least that an open height or width is taken to be, however deep in a network.
 TRAINING_BATCH = 16  # What an open batch is taken to be if the weights change from run to run.
 BYTES_PER_CYCLE = 5  # At which weights stream from memory.
-
-
-@dataclass(frozen=True)
-class Form:
-    """Gives `outputs` x `outputs` pixels from each patch. It evaluates at 0, ±each of `points`, and infinity."""
-
-    points: tuple[float, ...]
-
-    @property
-    def outputs(self) -> int:
-        return 2 * len(self.points)
-
-    @property
-    def side(self) -> int:
-        return self.outputs + 2
-
-    @functools.cached_property
-    def matrices(self) -> tuple[Array, Array, Array]:
-        """For the input, the weights and the output, by the Toom-Cook construction."""
-        finite = [0, *(sign * point for point in self.points for sign in (1, -1))]
-
-        def powers(count: int) -> Array:
-            return np.vstack([np.vander(finite, count, increasing=True), np.eye(count)[-1]])
-
-        interpolation = np.linalg.inv(powers(self.side)).T.round(12)
-        # Scaling a row to end in 1 saves a multiplication; the weights make up for it.
-        scales = np.array([row[np.flatnonzero(row)[-1]] for row in interpolation])[:, None]
-        return (interpolation / scales).round(9), powers(3) * scales, powers(self.outputs).T
-
-    @functools.cached_property
-    def for_weights(self) -> Array:
-        """From the nine taps to the positions of a patch."""
-        return np.kron(self.matrices[1], self.matrices[1]).astype(np.float32)
-
-
-# Points whose product is near 1 keep the transforms well conditioned.
-FORMS = (Form((1,)), Form((0.75, 1.5)))
 
 
 def _best_form(node: Node) -> Form | None:
@@ -172,7 +128,7 @@ def winograd(lowering: Lowering, node: Node) -> None:
         line = patch // size(grid[2])
         return line // size(grid[1]), line % size(grid[1]) * form.outputs, patch % size(grid[2]) * form.outputs
 
-    def transform_input(at: Reg) -> None:
+    def point_at_pixels(at: Reg) -> None:
         this_image, top, left = corner(first_patch + at)
         top, left = top - size(op.before[0]), left - size(op.before[1])
         with f.loop(0, form.side) as down, f.loop(0, form.side) as across:  # noqa: SIM117
@@ -180,12 +136,19 @@ def winograd(lowering: Lowering, node: Node) -> None:
                 inside = emitter.pointer(source.buffer).at(emitter.index(source.offset))
                 pointer = f.select(emitter.within(margins), inside, emitter.pointer(zeros))
                 f.store(pointer, pixels.at(down * form.side + across, PTR))
-        f.store(target := inputs.at(at * channels), table.at(at, PTR))
-        f.call(_input_transform(lowering.module, form), None, pixels, target, *f.unify(input_stride, channels))
 
-    def transform_output(at: Reg, first_filter: Reg) -> None:
+    def transform_input(at: Reg) -> None:
+        point_at_pixels(at)
+        f.store(target := inputs.at(at * channels), table.at(at, PTR))
+        f.call(input_transform(lowering.module, form), None, pixels, target, *f.unify(input_stride, channels))
+
+    def transform_output(at: Reg, group: Reg) -> None:
         arguments = sums.at(at * group_columns), finished, *f.unify(sum_stride, group_columns)
-        f.call(_output_transform(lowering.module, form), None, *arguments)
+        with f.when(f.call(output_transform(lowering.module, form), I1, *arguments)):
+            point_at_pixels(at)
+            own_panels = emitter.pointer(packed).at(group * (positions * channels * group_columns))
+            sizes = f.unify(channels, group_columns, tile.columns)
+            f.call(direct_patch(lowering.module, form), None, pixels, own_panels, finished, *sizes)
         this_image, top, left = corner(first_patch + at)
         with (
             f.loop(0, f.minimum(size(height) - top, form.outputs)) as down,
@@ -193,7 +156,7 @@ def winograd(lowering: Lowering, node: Node) -> None:
             emitter.scope({image: this_image, row: top + down, column: left + across}),
         ):
             pixel = finished.at((down * form.outputs + across) * group_columns)
-            epilogue.store(emitter, pixel, first_filter, group_columns)
+            epilogue.store(emitter, pixel, group * group_columns, group_columns)
 
     with each_block(emitter, groups) as (block, first_group, last_group):
         first_patch = block * block_patches
@@ -220,7 +183,7 @@ def winograd(lowering: Lowering, node: Node) -> None:
                 )
                 tiles.multiply(f, tile, f.minimum(count - top, tile.rows), patches, operands)
             with f.loop(0, count) as at:
-                transform_output(at, group * group_columns)
+                transform_output(at, group)
 
     cost = block_patches * positions * channels * group_columns // (2 * tile.lanes)
     lowering.launch(
@@ -247,9 +210,7 @@ def _packed(lowering: Lowering, weights: Value, form: Form, shape: tuple[int, ..
     if (array := weights.constant) is not None:
         return lowering.weights(array, (form, width, group_panels), shape, lambda out: _pack_weights(out, array, form))
     source, filters = lowering.stored(weights), weights.shape[-1]
-    table = lowering.weights(
-        form.for_weights, "plain", form.for_weights.shape, lambda out: np.copyto(out, form.for_weights)
-    )
+    table = lowering.constant(form.for_weights)
     variables, index = expr.loop_over(shape)
     group, position, panel, channel, lane = index
     column = (group * group_panels + panel) * width + lane
@@ -273,79 +234,3 @@ def _pack_weights(packed: Array, weights: Array, form: Form) -> None:
         # Many small products: for a large one BLAS starts threads, which take seconds if the cores are busy.
         target = packed[panel // group_panels, :, panel % group_panels].reshape(positions, -1, 8 * width)
         np.matmul(form.for_weights, values.reshape(9, -1, 8 * width).swapaxes(0, 1), out=target.swapaxes(0, 1))
-
-
-def _combination(coefficients: Sequence[float], items: Sequence[Reg]) -> Reg:
-    terms = sorted(((c, item) for c, item in zip(coefficients, items) if c), key=lambda term: term[0] != 1)
-    (first, total), *rest = terms
-    total = total if first == 1 else total * first
-    for coefficient, item in rest:
-        total = total + item if coefficient == 1 else total.function.fma(item, coefficient, total)
-    return total
-
-
-def _forward(form: Form, items: list[Reg]) -> list[Reg]:
-    """The rows for p and -p share their even and their odd halves."""
-    matrix = form.matrices[0]
-    results = [_combination(matrix[0], items)]
-    for row in matrix[1:-1:2]:
-        even, odd = _combination(row[::2], items[::2]), _combination(row[1::2] / row[-3], items[1::2])
-        results += [even.function.fma(odd, sign * row[-3], even) for sign in (1, -1)]
-    return [*results, _combination(matrix[-1], items)]
-
-
-def _backward(form: Form, items: list[Reg]) -> list[Reg]:
-    pairs = list(zip(items[1:-1:2], items[2:-1:2]))
-    halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
-    return [
-        _combination([row[0], *row[1:-1:2], row[-1]], [items[0], *halves[power % 2], items[-1]])
-        for power, row in enumerate(form.matrices[2])
-    ]
-
-
-def _both_ways(
-    f: Function,
-    side: int,
-    transform: Callable[[list[Reg]], list[Reg]],
-    source: Callable[[Number], Reg],
-    target: Callable[[Number], Reg],
-) -> None:
-    """Transform the columns of a square of vectors, then its rows. The two functions give addresses by position."""
-    vector = Type("float", f.module.target.lanes)
-    between = f.stack(vector, side * side)
-    with f.loop(0, side) as across:
-        results = transform([f.load(vector, source(across + down * side)) for down in range(side)])
-        for down, result in enumerate(results):
-            f.store(result, between.at((across + down * side) * vector.lanes))
-    with f.loop(0, len(results)) as row:
-        line = [f.load(vector, between.at((row * side + at) * vector.lanes)) for at in range(side)]
-        for at, result in enumerate(transform(line)):
-            f.store(result, target(row * len(results) + at))
-
-
-def _input_transform(module: Module, form: Form) -> str:
-    f = Function(module, [PTR, PTR, I64, I64])
-    pixels, target, stride, channels = f.parameters
-    with f.loop(0, channels, module.target.lanes) as channel:
-        _both_ways(
-            f,
-            form.side,
-            functools.partial(_forward, form),
-            lambda position: f.load(PTR, pixels.at(position, PTR)).at(channel),
-            lambda position: target.at(stride * position + channel),
-        )
-    return module.add(f, "to_winograd")
-
-
-def _output_transform(module: Module, form: Form) -> str:
-    f = Function(module, [PTR, PTR, I64, I64])
-    sums, target, stride, columns = f.parameters
-    with f.loop(0, columns, module.target.lanes) as column:
-        _both_ways(
-            f,
-            form.side,
-            functools.partial(_backward, form),
-            lambda position: sums.at(stride * position + column),
-            lambda position: target.at(columns * position + column),
-        )
-    return module.add(f, "from_winograd")
