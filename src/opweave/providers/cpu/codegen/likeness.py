@@ -33,9 +33,7 @@ class Likeness:
         elif isinstance(item, SymDim):
             parts.append(SymDim)
             self._add(tuple(item.terms.items()))
-        elif isinstance(item, Term):
-            self._add((item.function, item.left, item.right))
-        elif id(item) in self._places:
+        elif id(item) in self._places:  # Written out each time, shared parts would double with each layer.
             parts.append((id, self._places[id(item)]))
         else:
             self._places[id(item)] = len(self._places)
@@ -47,6 +45,8 @@ class Likeness:
             case Buffer():
                 self.buffers.append(item)
                 return ()
+            case Term():
+                return item.function, item.left, item.right
             case Variable():
                 return (item.extent,)
             case DataIndex():
