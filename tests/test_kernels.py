@@ -43,6 +43,7 @@ CASES = [
     conv("depthwise_strided", (1, 32, 15, 14), (32, 1, 5, 5), pads=[1, 2, 2, 2], strides=[2, 2], group=32),
     conv("depthwise_dilated", (1, 8, 15, 14), (8, 1, 3, 7), pads=[6] * 4, dilations=[2, 2], group=8),
     conv("depthwise_wide", (1, 16, 70), (16, 1, 31), pads=[15, 15], group=16),
+    conv("depthwise_large", (1, 5, 33, 40), (5, 1, 23, 9), pads=[11, 4, 11, 4], strides=[2, 1], group=5),
     conv("depthwise_doubling", (1, 9, 8, 8), (18, 1, 3, 3), group=9),
     Case("half", "MatMul", [normal(9, 40, dtype=np.float16), Stored(normal(40, 33, dtype=np.float16))]),
     Case("one_row_by_a_fed_matrix", "Gemm", [normal(1, 70), normal(45, 70)], {"transB": 1}),
@@ -235,3 +236,54 @@ def test_a_narrowed_tail_of_one_element_leaves_its_neighbour_alone(narrow, vecto
     feeds = {"x": np.arange(34, dtype=wide).reshape(2, 17), "second": np.full((2, 3), -1, dtype)}
     inputs = [declare(name, x.dtype, x.shape) for name, x in feeds.items()]
     assert_matches_onnxruntime(make_model(nodes, inputs, ["y"]), feeds)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "is_fed"),
+    [((2, 32, 29, 27), 72, False), ((1, 128, 6, 6), 130, False), ((4, 32, 17, 15), 41, True)],
+)
+def test_winograd_keeps_a_nan_or_an_infinity_within_its_windows(image, filters, is_fed, vector_width, compilations):
+    x, weights = normal(*image), normal(filters, image[1], 3, 3)
+    weights[np.abs(weights) < 0.3] = 0  # Times an infinity, these give NaN.
+    x[0, 1, 0, 0], x[0, 5, 4, 3], x[-1, 7, -1, -1], x[-1, 0, 0, -2] = np.nan, np.inf, -np.inf, np.nan
+    case = Case("", "Conv", [x, weights if is_fed else Stored(weights)], {"pads": [1] * 4})
+    assert_matches_onnxruntime(*case.build(is_open=False))
+    assert "winograd" in kernel_kinds(compilations)
+
+
+def test_winograd_does_not_overflow_where_the_sums_do_not(compilations):
+    x = np.full((1, 32, 28, 28), 3e38, np.float32) * np.sign(normal(1, 32, 28, 28))
+    case = Case("", "Conv", [x, Stored(normal(32, 32, 3, 3) / 1000)])
+    assert_matches_onnxruntime(*case.build(is_open=False))
+    assert "winograd" in kernel_kinds(compilations)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(
+            "many_taps",
+            "Conv",
+            [normal(1, 1, 4000), Stored(normal(514, 1, 1024))],
+            {"dilations": [2], "strides": [256]},
+        ),
+        Case("few_leaders", "TopK", [normal(1 << 21), Stored(ints(3))], outputs=2),
+        Case("one_row", "TopK", [normal(1 << 18), Stored(ints(300))], outputs=2),
+    ],
+    ids=str,
+)
+def test_scratch_memory_is_in_proportion_to_the_work(case):
+    assert_matches_onnxruntime(*case.build(is_open=True), threads=8, limits=opweave.Limits(memory_bytes=24 << 20))
+
+
+def test_sizes_that_share_their_parts_are_not_written_out_in_full():
+    nodes = []
+    for at in range(10):
+        nodes += [
+            make_node("MaxPool", [f"x{at}"], [f"pooled{at}"], kernel_shape=[3], strides=[2], ceil_mode=1, pads=[1, 2]),
+            make_node("Slice", [f"pooled{at}", "start", "end", "axis"], [f"part{at}"]),
+            make_node("Concat", [f"part{at}", f"x{at}"], [f"x{at + 1}"], axis=2),
+        ]
+    constants = {"start": ints(-5), "end": ints(-1), "axis": ints(2)}
+    model = make_model(nodes, [declare("x0", "f", [1, 2, "n"])], ["x10"], constants)
+    assert_matches_onnxruntime(model, {"x0": normal(1, 2, 9)})

@@ -139,7 +139,7 @@ class Lowering(BaseLowering):
         self, emitter: Emitter, kind: str, units: Dim, unit_cost: Dim, scratch_bytes: Dim = 0, *, operations: Dim = 0
     ) -> None:
         """`scratch_bytes` is a `Scratch`'s size. Each thread's begins with a word that is -1 until a kernel sets it."""
-        scratch = None if scratch_bytes == 0 else self.allocate(scratch_bytes * tape.THREADS.dim)
+        scratch = None if scratch_bytes == 0 else self.allocate(scratch_bytes * dims.minimum(tape.THREADS.dim, units))
         name, arguments = self.module.add(emitter.f, kind), tuple(emitter.arguments)
         faults = tuple(dataclasses.replace(each, origins=each.origins or self.origins) for each in emitter.faults)
         work = units, unit_cost, scratch, scratch_bytes

@@ -78,6 +78,13 @@ class Emitter(Evaluator):
         with self.f.loop(0, self.size(loop.extent)) as at, self.scope({loop.variable: at, **zeros(loop)}):
             yield
 
+    def either(self, condition: Dim, if_true: Callable[[], object], if_false: Callable[[], object]) -> None:
+        """Only one side is written if the condition is known."""
+        if isinstance(condition, int):
+            (if_true if condition else if_false)()
+        else:
+            self.f.branch(self.index(condition).differs(0), if_true, if_false)
+
     def vector_loop(
         self,
         variable: Symbol,

@@ -131,12 +131,9 @@ def attention(lowering: Lowering, node: Node) -> None:
             with f.loop(0, size(value_size), mixing.columns) as first, emitter.scope({_SCALES: scales.at(-at)}):
                 epilogue.store(emitter, packed_values.at(first), first, mixing.columns)
 
-    weighing, has_few = _Weighing(score, query, key, op.nan_is_zero), dims.at_most(query_count, FEW_QUERIES)
+    weighing = _Weighing(score, query, key, op.nan_is_zero)
     with each_block(emitter, blocks) as (this_head, first_block, last_block), emitter.scope({head: this_head}):
-        if isinstance(has_few, int):
-            (without_packing if has_few else in_tiles)()
-        else:
-            f.branch(emitter.index(has_few).differs(0), without_packing, in_tiles)
+        emitter.either(dims.at_most(query_count, FEW_QUERIES), without_packing, in_tiles)
 
     operations = 2 * head.extent * query_count * key.extent * (channel.extent + value_size)
     work = dims.minimum(query_count, BLOCK_ROWS) * key.extent * (channel.extent + value_size + 32)

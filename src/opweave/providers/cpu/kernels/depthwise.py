@@ -15,7 +15,7 @@ from opweave.loops.fusion import Access
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels.dots import Dot
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
-from opweave.providers.cpu.kernels.support import Epilogue, even_share, product_operations, zero_row
+from opweave.providers.cpu.kernels.support import Epilogue, Scratch, even_share, product_operations, zero_row
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.narrow_products import NarrowConv
 from opweave.providers.lowering.tape import Buffer
@@ -23,7 +23,7 @@ from opweave.providers.scalars.numbers import memory_type
 from opweave.providers.scalars.registers import PTR, Number, Reg, Type
 
 MAX_WINDOW = 64  # Taps along a row are unrolled.
-MAX_TAPS = 4096  # Their pointers are on the stack.
+MAX_STACKED_POINTERS = 256  # A larger table is in scratch memory, because nothing probes the stack.
 MAX_PIXELS = 8
 
 
@@ -32,8 +32,7 @@ def _unsuited(node: Node) -> str | None:
     assert isinstance(op, Conv)
     if weights.rank != 4 or not weights.tensor.is_static or weights.shape[-2:] != (1, op.groups) or op.groups == 1:
         return "it is not a depthwise convolution in two dimensions"
-    height, width = (dims.evaluate(size, {}) for size in weights.shape[:2])
-    if width > MAX_WINDOW or not 0 < height * width <= MAX_TAPS or op.input_dilations != (1, 1):
+    if weights.size == 0 or dims.evaluate(weights.shape[1], {}) > MAX_WINDOW or op.input_dilations != (1, 1):
         return "its window is unusual"
     return None
 
@@ -67,7 +66,9 @@ def depthwise(lowering: Lowering, node: Node) -> None:
     vector = Type(dot.word.element, emitter.width_for(channels, 1))
     # A line of the table is whole vectors of pointers.
     places = [*columns, *[columns[-1]] * (-len(columns) % 4)]
-    table = f.stack(PTR, window_height * len(places))
+    pointers, scratch = window_height * len(places), Scratch(emitter)
+    is_on_stack = pointers <= MAX_STACKED_POINTERS
+    table = f.stack(PTR, pointers) if is_on_stack else scratch.take(8 * pointers)
 
     def point_at_inputs() -> None:
         top, left = this_row * op.strides[0] - size(op.before[0]), first * stride - size(op.before[1])
@@ -121,7 +122,8 @@ def depthwise(lowering: Lowering, node: Node) -> None:
             emitter.vector_loop(channel, 0, size(channels), vector.lanes, convolve)
 
     cost = width * channels * (window_height * window_width + 2 * epilogue.cost) // (2 * vector.lanes)
-    lowering.launch(emitter, "depthwise", images * height, cost, operations=product_operations(node))
+    scratch_bytes = 0 if is_on_stack else scratch.size
+    lowering.launch(emitter, "depthwise", images * height, cost, scratch_bytes, operations=product_operations(node))
     if filters is not source.buffer:  # They are read whole.
         lowering.note_bands(epilogue.bands(lowering, node, width, 1))
 

@@ -52,7 +52,8 @@ def arg_sort(lowering: Lowering, node: Node) -> None:
     buffer = lowering.result(node.output)
     emitter = Emitter(lowering.module)
     f, length, scratch = emitter.f, emitter.index(x.shape[-1]), Scratch(emitter)
-    count, halves = emitter.index(op.count), [scratch.take(x.shape[-1] * 8) for _ in range(2)]
+    count, is_many = emitter.index(op.count), dims.less(MAX_LEADERS, op.count)
+    halves = [scratch.take(x.shape[-1] * 8 * is_many) for _ in range(2)]
 
     def key_at(index: Reg) -> Reg:
         with emitter.scope({position: row * length + index}):
@@ -103,5 +104,5 @@ def arg_sort(lowering: Lowering, node: Node) -> None:
     with f.loop(emitter.begin, emitter.end) as row:
         result = emitter.pointer(buffer).at(row * count, I64)
         source, target, run = f.variable(halves[0]), f.variable(halves[1]), f.variable(1)
-        f.branch(count <= MAX_LEADERS, keep_leaders, sort_all)
+        emitter.either(is_many, sort_all, keep_leaders)
     lowering.launch(emitter, "sort", dims.product(x.shape[:-1]), 100 * x.shape[-1], scratch.size)

@@ -115,7 +115,8 @@ def _tiles_per_block(product: Product, tile: Tile, cache_bytes: int) -> int:
     if depth * typical(product.columns * (product.batches if product.are_groups else 1)) * 4 <= cache_bytes // 4:
         return 1  # All weights stay in cache, so rows can be read and written in order.
     # Rows should stay in cache, but be enough to hide the time that the next panel takes to arrive.
-    most = max(cache_bytes // 2 // (max(typical(product.depth), 1) * 4 * tile.rows), MIN_BLOCK_ROWS // tile.rows + 1)
+    row_bytes = max(typical(product.depth) * 4, typical(product.taps) * 8, 4)  # Its numbers, or its pointers.
+    most = max(cache_bytes // 2 // (row_bytes * tile.rows), MIN_BLOCK_ROWS // tile.rows + 1)
     if not isinstance(product.rows, int):
         return most
     return even_share(math.ceil(product.rows / tile.rows), most)
