@@ -207,3 +207,11 @@ def test_a_missing_library_says_how_to_install_it(tmp_path):
     error = subprocess.run([sys.executable, "-c", code, path], env=environment, capture_output=True, text=True).stderr
     assert 'UnsupportedError: provider "onednn" needs oneDNN 3' in error
     assert 'pip install ".[onednn]"' in error
+
+
+@pytest.mark.parametrize("limit", ["tensor_bytes", "memory_bytes"])
+def test_limits_hold(limit):
+    source, feeds = Case("", "Conv", [normal(1, 16, 64, 64), Stored(normal(256, 16, 1, 1))]).build(is_open=True)
+    model = opweave.load(source, ["onednn", "cpu"], limits=opweave.Limits(**{limit: 1 << 20}))
+    with pytest.raises(opweave.OutOfMemoryError, match=f'(?s)node "y0".*{limit}'):
+        model.run(feeds)

@@ -12,7 +12,7 @@ from opweave.ir.dtypes import Array
 from opweave.providers.memory import allocate, allocate_lasting
 from opweave.providers.onednn.descriptors import Choice, Layout, Role, Sizes, inverse, row_major
 from opweave.providers.onednn.library import Refusal, create, engine
-from opweave.providers.onednn.program import Buffer, Program, Step, Tensor
+from opweave.providers.onednn.program import MAX_BYTES, Buffer, Program, Step, Tensor
 
 # The reordered forms of each constant, which last while some program uses them.
 Reordered = weakref.WeakKeyDictionary[Buffer, weakref.WeakKeyDictionary[Buffer, tuple[Layout, Layout]]]
@@ -28,6 +28,8 @@ def constant_tensor(array: Array) -> Tensor:
 
 
 def scratch_tensor(layout: Layout) -> Tensor:
+    if layout.bytes > MAX_BYTES:  # A blocked layout makes one channel into sixteen.
+        raise Refusal("a tensor is too large in oneDNN's layout")
     return Tensor(Buffer(layout.bytes), layout)
 
 

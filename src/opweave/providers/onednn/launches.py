@@ -11,12 +11,7 @@ from opweave.ir.graph import Node
 from opweave.ir.primitive import Primitive
 from opweave.ir.prims.elementwise import Cast
 from opweave.ir.prims.leaves import Check, FromDims
-from opweave.providers.onednn.descriptors import (
-    Choice,
-    Layout,
-    PostOp,
-    Sizes,
-)
+from opweave.providers.onednn.descriptors import Choice, Layout, PostOp, Sizes
 from opweave.providers.onednn.program import Tensor
 from opweave.providers.registry import kernel
 

@@ -17,6 +17,7 @@ from opweave.ir.primitive import resolve
 from opweave.ir.prims.contraction import Conv, MatMul, Pool
 from opweave.ir.prims.leaves import Check
 from opweave.ir.prims.reduction import Reduce
+from opweave.limits import excess, memory_excess
 from opweave.providers.onednn import elements, products  # noqa: F401  Importing registers them.
 from opweave.providers.onednn.builder import Builder, Reordered, constant_tensor, scratch_tensor
 from opweave.providers.onednn.chains import BINARY, as_unary, find_chains, function_of
@@ -36,10 +37,8 @@ from opweave.providers.onednn.descriptors import (
 from opweave.providers.onednn.finiteness import require_finite, watched_values
 from opweave.providers.onednn.launches import Launch
 from opweave.providers.onednn.library import Refusal
-from opweave.providers.onednn.program import Buffer, Program, Step, Tensor
+from opweave.providers.onednn.program import MAX_BYTES, Buffer, Program, Step, Tensor
 from opweave.providers.registry import select_kernel
-
-MAX_ELEMENTS = 1 << 29  # Some of oneDNN's kernels count bytes in 32 bits.
 
 
 def _takes_post_ops(node: Node) -> bool:
@@ -47,7 +46,7 @@ def _takes_post_ops(node: Node) -> bool:
 
 
 def lower(region: Graph, bindings: Bindings, constants: Mapping[Value, Tensor], reordered: Reordered) -> Program:
-    """It raises `Refusal` if oneDNN cannot run the region at these sizes, or if a check fails."""
+    """It raises `Refusal` if oneDNN cannot run the region at these sizes, or if a check or a limit fails."""
     lowering = _Lowering(bindings, constants, Builder(reordered))
     rest = [node for node in region.nodes if not lowering.settle(node)]
     anchors = set(filter(_takes_post_ops, rest))
@@ -65,7 +64,11 @@ def lower(region: Graph, bindings: Bindings, constants: Mapping[Value, Tensor], 
             lowering.watch(value for value in node.outputs if value in watched)
     for value, port in zip(region.outputs, ports[len(region.inputs) :]):
         lowering.builder.copy(lowering.tensor(value), port)
-    return Program(lowering.builder.steps)
+    program = Program(lowering.builder.steps)
+    lasting = {x.buffer for step in program.steps for x in step.tensors.values() if not x.buffer.is_scratch}
+    if cause := memory_excess(program.scratch_size + sum(buffer.size for buffer in lasting)):
+        raise Refusal(cause)
+    return program
 
 
 def _first_tuned(launches: Iterable[Launch]) -> tuple[Launch, Choice]:
@@ -88,7 +91,7 @@ class _Lowering:
 
     def shape(self, value: Value) -> Sizes:
         shape = resolve(value.shape, self.bindings) or (1,)
-        if not 0 < math.prod(shape) < MAX_ELEMENTS:
+        if not 0 < (size := 4 * math.prod(shape)) <= MAX_BYTES or excess(size):
             raise Refusal("a tensor is empty or too large")
         return shape
 

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from opweave.ir.dtypes import Array
+from opweave.limits import check_time
 from opweave.providers.memory import aligned
 from opweave.providers.onednn.descriptors import Layout, Sizes
 from opweave.providers.onednn.library import Argument, Handle, check, create, engine, library
 
+MAX_BYTES = 2**31 - 1  # Of a tensor. Some of oneDNN's kernels count them in 32 bits.
 _IN_ORDER = 1
 
 
@@ -146,6 +148,7 @@ class _Frame:
             point(memory, ports[port].ctypes.data)
         # On OpenMP a primitive has finished when the call returns.
         for action, arguments in self._calls:
+            check_time()
             if isinstance(action, Handle):
                 check("primitive_execute", execute(action, self._stream, len(arguments), arguments))
             else:
