@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from opweave.ir import dims
-from opweave.ir.dims import Atom, Dim, Term
+from opweave.ir.dims import Atom, Dim, Term, Variable
 from opweave.ir.dtypes import COMPLEX, INT32, Array, DType
 from opweave.ir.expr import Apply, DataIndex, Expr, Fold, Guard, Load, Position, data_indices
 from opweave.ir.prims.reduction import identity
@@ -38,6 +38,10 @@ class Constants(Buffer):
         return self.held.pop()
 
 
+def loops_of(*variables: Variable) -> list[Loop]:
+    return [Loop(variable, variable.extent) for variable in variables]
+
+
 def extent_of(loops: Sequence[Loop]) -> Dim:
     return dims.product(loop.extent for loop in loops)
 
@@ -45,7 +49,7 @@ def extent_of(loops: Sequence[Loop]) -> Dim:
 class Emitter(Evaluator):
     """Buffers and open dims become arguments when first used. A thread that finds a fault notes it and carries on."""
 
-    def __init__(self, device: Device, *written: Buffer) -> None:
+    def __init__(self, device: Device, *written: Any) -> None:
         self.device, self.f = device, device.writer()
         self.buffers = list(written)
         self.spill, self.spilled = Temporary(0), dict[Buffer, Dim]()  # Those for which no binding was left.
@@ -129,6 +133,10 @@ class Emitter(Evaluator):
             outer = flat // self.exact(dims.maximum(loop.extent, 1))
             values[loop.variable], flat = flat - outer * self.index(loop.extent), outer
         return values | {loop.variable: flat for loop in loops[:1]}
+
+    def place(self, loops: Sequence[Loop], flat: Reg) -> tuple[Reg, dict[Any, Reg]]:
+        """Whether the loops reach so far, and their variables there."""
+        return self.f.compare("ult", flat, self.exact(extent_of(loops))), self.split(loops, flat)
 
     @contextmanager
     def scope(self, values: dict[Any, Reg]) -> Iterator[None]:
@@ -222,7 +230,7 @@ class Emitter(Evaluator):
 
     def at(self, value: Reg, extent: Dim) -> Dim:
         """A register, which must be below `extent`, as an index."""
-        self.f.known[variable := dims.Variable(extent)] = value
+        self.f.known[variable := Variable(extent)] = value
         return variable.dim
 
     def _guard(self, guard: Guard) -> Reg:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Variable
 from opweave.ir.dtypes import UINT32, Array
@@ -19,6 +21,8 @@ from opweave.providers.gpu.emitter import Constants, Emitter
 from opweave.providers.lowering import tape
 from opweave.providers.lowering.base import BaseLowering, Lowerer
 from opweave.providers.lowering.faults import Fault
+
+_TRUE = np.array(True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +70,9 @@ class Lowering(BaseLowering):
             return self.buffers.get(value) if value.constant is None else self.constant(value.constant, is_packed=True)
 
         return Composer(buffer_of)
+
+    def repeat(self, steps: list[tape.Step], *, so_long_as: Dim) -> None:
+        self.steps.append(tape.Repeat(self.constant(_TRUE), so_long_as, steps, self.origins))
 
     def launch(self, emitter: Emitter, groups: Dim) -> None:
         if emitter.spilled:

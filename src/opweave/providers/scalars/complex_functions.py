@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from opweave.providers.scalars import float_math
+from opweave.providers.scalars.precision import with_sign
 from opweave.providers.scalars.registers import Reg
 
 Parts = tuple[Reg, Reg]
@@ -19,10 +20,6 @@ _abs, _sqrt, _exp, _expm1, _log, _log1p, _sin, _cos, _atan2, _asinh = (
     partial(float_math.compute, name)
     for name in ("abs", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "atan2", "asinh")
 )
-
-
-def _signed(size: Reg, like: Reg) -> Reg:
-    return size.function.intrinsic("copysign", size, like)
 
 
 def _times(x: Reg, y: Reg) -> Reg:
@@ -46,7 +43,7 @@ def sqrt(a: Reg, b: Reg) -> Parts:
     root = _sqrt(greater) * _sqrt(0.5 * (share + _sqrt(1 + square)))  # Two factors, so that nothing overflows.
     is_steep = _abs(b).equals(math.inf)
     other = f.select(is_steep | root.equals(0), root, 0.5 * (_abs(b) / root))
-    return f.select(a < 0, other, root), _signed(f.select(a < 0, root, other), b)
+    return f.select(a < 0, other, root), with_sign(f.select(a < 0, root, other), b)
 
 
 def _log_of_size(a: Reg, b: Reg, excess: Reg) -> Reg:
@@ -81,7 +78,7 @@ def expm1(a: Reg, b: Reg) -> Parts:
 def _hyperbolic(a: Reg, of_sinh: Reg, of_cosh: Reg) -> Parts:
     """sinh(a) and cosh(a), each times its factor. Both are a bounded number times exp(|a|)."""
     half, odd = _exp(0.5 * _abs(a)), -0.5 * _expm1(-2 * _abs(a))
-    return _times(_times(half, _signed(odd, a) * of_sinh), half), _times(_times(half, (1 - odd) * of_cosh), half)
+    return _times(_times(half, with_sign(odd, a) * of_sinh), half), _times(_times(half, (1 - odd) * of_cosh), half)
 
 
 def sinh(a: Reg, b: Reg) -> Parts:
@@ -98,7 +95,7 @@ def tanh(a: Reg, b: Reg) -> Parts:
     f, decay, gap, cosine = a.function, _exp(-2 * _abs(a)), -_expm1(-2 * _abs(a)), _cos(b)
     weight = _times(4 * decay, cosine)
     divisor = gap * gap + _times(weight, cosine)
-    real = f.select(a.equals(0), a, _signed(gap * (2 - gap) / divisor, a))
+    real = f.select(a.equals(0), a, with_sign(gap * (2 - gap) / divisor, a))
     return real, f.select(b.equals(0), b, _times(weight, _sin(b)) / divisor)
 
 
@@ -111,7 +108,7 @@ def _halved_roots(a: Reg, b: Reg, c: Reg, d: Reg) -> tuple[Reg, Reg, Reg, Reg]:
 def _asinh_of_four_times(x: Reg) -> Reg:
     f, is_large = x.function, _abs(x) > 1e9
     size = _asinh(_abs(f.select(is_large, x, 4 * x)))
-    return _signed(f.select(is_large, size + math.log(4), size), x)
+    return with_sign(f.select(is_large, size + math.log(4), size), x)
 
 
 def asin(a: Reg, b: Reg) -> Parts:
@@ -126,7 +123,7 @@ def acos(a: Reg, b: Reg) -> Parts:
 
 def acosh(a: Reg, b: Reg) -> Parts:
     angle, size = acos(a, b)
-    return _abs(size), _signed(angle, b)
+    return _abs(size), with_sign(angle, b)
 
 
 def atanh(a: Reg, b: Reg) -> Parts:
@@ -136,8 +133,8 @@ def atanh(a: Reg, b: Reg) -> Parts:
     usual = 0.25 * _log1p(4 * size / ((1 - size) * (1 - size) + b * b))
     far = f.select(greater.equals(math.inf), 0, size / greater / (1 + square) / greater)
     real = f.select(is_far, far, f.select(is_pole, 0.5 * (math.log(2) - _log(_abs(b))), usual))
-    angle = f.select(is_far, _signed(f.constant(math.pi, a.type), b), _atan2(2 * b, (1 - a) * (1 + a) - b * b))
-    return _signed(real, a), 0.5 * angle
+    angle = f.select(is_far, with_sign(f.constant(math.pi, a.type), b), _atan2(2 * b, (1 - a) * (1 + a) - b * b))
+    return with_sign(real, a), 0.5 * angle
 
 
 def power(a: Reg, b: Reg, c: Reg, d: Reg) -> Parts:

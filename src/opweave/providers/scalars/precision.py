@@ -89,6 +89,15 @@ def exact_sum(large: Reg, small: Reg) -> tuple[Reg, Reg]:
     return total, (large - total) + small
 
 
+def high_product(a: Reg, b: Reg) -> Reg:
+    """The upper word of an unsigned product."""
+    half = precision_of(a).width // 2
+    mask = (1 << half) - 1
+    a_low, a_high, b_low, b_high = a & mask, a >> half, b & mask, b >> half
+    middle = a_high * b_low + (a_low * b_low >> half)
+    return a_high * b_high + (middle >> half) + ((a_low * b_high + (middle & mask)) >> half)
+
+
 def pieces(numerator: int, shift: int, sizes: Sequence[int]) -> list[float]:
     """Numbers of so many bits each, whose sum is as near as can be to numerator / 2**shift."""
     result = []

@@ -12,6 +12,7 @@ from opweave.providers.scalars.precision import (
     bits_of,
     choose,
     from_bits,
+    high_product,
     magnitude,
     pieces,
     polynomial,
@@ -34,15 +35,6 @@ _SHORT_REDUCTIONS = {
 }
 
 
-def _high_product(a: Reg, b: Reg) -> Reg:
-    """The upper word of an unsigned product."""
-    half = precision_of(a).width // 2
-    mask = (1 << half) - 1
-    a_low, a_high, b_low, b_high = a & mask, a >> half, b & mask, b >> half
-    middle = a_high * b_low + (a_low * b_low >> half)
-    return a_high * b_high + (middle >> half) + ((a_low * b_high + (middle & mask)) >> half)
-
-
 def _turns_per_unit(exponent: Reg) -> list[Reg]:
     """Three words of the fraction of a turn in the last place of a float, whose biased exponent is at least bias."""
     f, p = exponent.function, precision_of(exponent)
@@ -62,11 +54,9 @@ def _long_reduction(size: Reg) -> tuple[Reg, Reg]:
     f, p, bits = size.function, precision_of(size), bits_of(size)
     mantissa = bits & (1 << p.mantissa) - 1 | 1 << p.mantissa
     first, second, third = _turns_per_unit(bits >> p.mantissa)
-    carried = _high_product(mantissa, third)
+    carried = high_product(mantissa, third)
     low = mantissa * second + carried
-    high = (
-        mantissa * first + _high_product(mantissa, second) + f.compare("ult", low, carried).convert("zext", p.integer)
-    )
+    high = mantissa * first + high_product(mantissa, second) + f.compare("ult", low, carried).convert("zext", p.integer)
     quadrant = (high + (1 << p.width - 3)) >> p.width - 2
     high = high - (quadrant << p.width - 2)
     sign = f.binary("ashr", high, p.width - 1)

@@ -21,8 +21,9 @@ from opweave.providers.cpu.codegen.transposes import transposed
 from opweave.providers.cpu.codegen.units import each_block
 from opweave.providers.cpu.kernels import tiles
 from opweave.providers.cpu.kernels.dots import Dot
+from opweave.providers.cpu.kernels.epilogue import Epilogue
 from opweave.providers.cpu.kernels.registration import cpu_kernel
-from opweave.providers.cpu.kernels.support import Epilogue, Scratch
+from opweave.providers.cpu.kernels.support import Scratch
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.narrow_products import RoundedAttention

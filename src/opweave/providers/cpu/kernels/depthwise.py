@@ -14,8 +14,9 @@ from opweave.ir.prims.contraction import Conv
 from opweave.loops.fusion import Access
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels.dots import Dot
+from opweave.providers.cpu.kernels.epilogue import Epilogue
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
-from opweave.providers.cpu.kernels.support import Epilogue, Scratch, even_share, product_operations, zero_row
+from opweave.providers.cpu.kernels.support import Scratch, even_share, product_operations, zero_row
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.narrow_products import NarrowConv
 from opweave.providers.lowering.tape import Buffer

@@ -25,8 +25,9 @@ from opweave.ops.block_quantization import PackedMatMul
 from opweave.providers.cpu.codegen.builder import Function, Module
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels import tiles
+from opweave.providers.cpu.kernels.epilogue import Epilogue
 from opweave.providers.cpu.kernels.registration import cpu_kernel
-from opweave.providers.cpu.kernels.support import Epilogue, Scratch, product_operations
+from opweave.providers.cpu.kernels.support import Scratch, product_operations
 from opweave.providers.cpu.kernels.tiles import CACHE_LINE, Tile, pack_panels
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.scalars.registers import F32, I8, I64, PTR, Reg, Type

@@ -16,14 +16,8 @@ from opweave.loops.nest import typical
 from opweave.providers.cpu.codegen.emitter import TO_OPERAND, Emitter
 from opweave.providers.cpu.codegen.units import each_block, each_unit
 from opweave.providers.cpu.kernels import tiles
-from opweave.providers.cpu.kernels.support import (
-    MAX_UNROLLED_COST,
-    Epilogue,
-    Scratch,
-    even_share,
-    product_operations,
-    zero_row,
-)
+from opweave.providers.cpu.kernels.epilogue import MAX_UNROLLED_COST, Epilogue
+from opweave.providers.cpu.kernels.support import Scratch, even_share, product_operations, zero_row
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.lowering.tape import Buffer

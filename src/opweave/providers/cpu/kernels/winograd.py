@@ -23,8 +23,9 @@ from opweave.loops.nest import Nest, typical
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.codegen.units import each_block
 from opweave.providers.cpu.kernels import tiles
+from opweave.providers.cpu.kernels.epilogue import Epilogue
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
-from opweave.providers.cpu.kernels.support import Epilogue, Scratch, even_share, product_operations, zero_row
+from opweave.providers.cpu.kernels.support import Scratch, even_share, product_operations, zero_row
 from opweave.providers.cpu.kernels.winograd_forms import FORMS, Form, direct_patch, input_transform, output_transform
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.target import current_target

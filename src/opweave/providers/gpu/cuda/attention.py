@@ -8,19 +8,15 @@ from __future__ import annotations
 import functools
 import math
 
-from opweave.ir import dims, expr
 from opweave.ir.dims import Variable
-from opweave.ir.dtypes import FLOAT32, HALF_FLOATS
-from opweave.ir.expr import Apply, Expr, loop_over
+from opweave.ir.dtypes import HALF_FLOATS
 from opweave.ir.graph import Node
 from opweave.loops.fusion import Access
-from opweave.loops.nest import Loop, Nest
 from opweave.ops.composites import Attention
 from opweave.providers.gpu.cuda.fragments import BLOCK, WARP, WARPS, Panel, Sums, results_bytes, store_results
 from opweave.providers.gpu.cuda.runs import paired, writer_of
-from opweave.providers.gpu.emitter import Emitter, extent_of
-from opweave.providers.gpu.kernels.attention import MAX_FEATURES
-from opweave.providers.gpu.kernels.ordering import loops_of
+from opweave.providers.gpu.emitter import loops_of
+from opweave.providers.gpu.kernels.attention import MAX_FEATURES, Attending
 from opweave.providers.gpu.lowering import Lowering
 from opweave.providers.gpu.writer import Place
 from opweave.providers.lowering.base import Lowerer
@@ -58,38 +54,19 @@ def _soften(scores: list[Reg], highest: Place, total: Place, sums: list[Reg]) ->
 
 
 def _attention(lowering: Lowering, node: Node) -> None:
-    op, composer, dtype = node.op, lowering.composer(), node.output.dtype
-    assert isinstance(op, Attention)
-    queries, keys, values, *extras = map(composer.operand, node.inputs)
-    *batch_shape, query_count, width = op.type.shape
-    depth, key_count = queries.shape[-1], keys.shape[-1]
-    assert isinstance(depth, int) and isinstance(width, int)
-    batch_variables, batch = loop_over(tuple(batch_shape))
-    query, key, feature, column = map(Variable, (query_count, key_count, depth, width))
-    block = Variable(dims.ceil_div(query_count, QUERIES))
-
-    product, mixed = Expr(FLOAT32), Expr(FLOAT32)  # Stand-ins for what the kernel computes.
-    score = expr.cast(product, dtype)
-    for step in op.steps:
-        others = tuple(expr.stretched(each, (*batch, query.dim, key.dim)) for each in extras)
-        score = Apply(dtype, step.op.function, tuple(step.arguments(score, others)))
-    score = expr.cast(score, FLOAT32)
-    result = Nest((), *lowering.epilogue(node, (*batch, query.dim, column.dim), expr.cast(mixed, dtype)))
-
-    emitter = Emitter(lowering.device, result.buffer)  # type: ignore[arg-type]
-    f, groups = writer_of(emitter), [Loop(each, each.extent) for each in (*batch_variables, block)]
-    f.known.update(emitter.split(groups, f.group))
+    work, dtype = Attending(lowering, node, QUERIES), node.output.dtype
+    emitter, f, depth, width = work.emitter, writer_of(work.emitter), work.depth, work.width
+    query, key, column, feature = work.query, work.key, work.column, Variable(depth)
     room_for_depth, room_for_width = (64 if size <= 64 else 128 for size in (depth, width))
     at_once = 64 if room_for_depth == room_for_width == 64 else 32
     features, some_keys = (loops_of(feature), room_for_depth), (loops_of(key), at_once)
-    q = Panel(emitter, expr.stretched(queries, (*batch, query.dim, feature.dim)), (loops_of(query), QUERIES), features)
-    k = Panel(emitter, expr.stretched(keys, (*batch, feature.dim, key.dim)), some_keys, features)
-    item = expr.stretched(values, (*batch, key.dim, column.dim))
-    v = Panel(emitter, item, (loops_of(column), room_for_width), some_keys)
+    q = Panel(emitter, work.of_query(query.dim, feature.dim), (loops_of(query), QUERIES), features)
+    k = Panel(emitter, work.of_key(key.dim, feature.dim), some_keys, features)
+    v = Panel(emitter, work.of_value(key.dim, column.dim), (loops_of(column), room_for_width), some_keys)
     k_start, v_start = q.bytes, q.bytes + k.bytes
     f.shared_arrays.append(("u8", max(v_start + v.bytes, results_bytes(QUERIES, room_for_width))))
-    top, lane, first_query = f.thread // WARP * BLOCK, f.thread % WARP, emitter.index(block.dim * QUERIES)
-    last_query, key_limit = emitter.exact(query_count) - 1, emitter.exact(key_count)
+    top, lane, first_query = f.thread // WARP * BLOCK, f.thread % WARP, work.first_query
+    last_query, key_limit = emitter.exact(query.extent) - 1, emitter.exact(key.extent)
     own_queries = [f.minimum(first_query + top + lane // 4 + down, last_query) for down in (0, 8)]
 
     def arrive() -> None:
@@ -97,8 +74,8 @@ def _attention(lowering: Lowering, node: Node) -> None:
         f.barrier()
 
     def score_of(total: Reg, own_query: Reg, at: Reg) -> Reg:
-        with emitter.scope({query: own_query, key: f.minimum(at, key_limit - 1), product: total}):
-            return f.select(at < key_limit, emitter.value(score), -math.inf)
+        with emitter.scope({query: own_query, key: f.minimum(at, key_limit - 1), work.product: total}):
+            return f.select(at < key_limit, emitter.value(work.score), -math.inf)
 
     highest, totals = ([f.variable(start, F32) for _ in own_queries] for start in (-math.inf, 0))
     sums = Sums(f, room_for_width)
@@ -130,13 +107,12 @@ def _attention(lowering: Lowering, node: Node) -> None:
 
     for half, each in enumerate(totals):
         total = _of_line(each.get(), "{} + {}")
-        # Without keys there is no softmax to be NaN.
-        is_zero, scale = ~(total > 0) if op.nan_is_zero else key_limit.equals(0), 1 / total
+        is_zero, scale = work.gives_zeros(total), 1 / total
         for held_sum in sums.line(half):
             f.write(f"{held_sum.name} = {f.select(is_zero, 0, held_sum * scale).name};")
     rows, columns = (loops_of(query), first_query, QUERIES), (loops_of(column), 0, room_for_width)
-    store_results(emitter, result, mixed, [sums], (top, 0), rows, columns)
-    lowering.launch(emitter, extent_of(groups))
+    store_results(emitter, work.result, work.mixed, [sums], (top, 0), rows, columns)
+    lowering.launch(emitter, work.groups)
 
 
 ATTENTION = Lowerer(_attention, [Access.OFTEN], takes_epilogue=True)

@@ -14,18 +14,13 @@ from opweave.loops.nest import Loop, Nest, offsets_in, vector_cost
 from opweave.providers.gpu.cuda.runs import RUN, Runs, load_run, pointer_to, store_run, write_run, writer_of
 from opweave.providers.gpu.cuda.source import HALF_NAMES, CudaWriter
 from opweave.providers.gpu.dialect import THREADS
-from opweave.providers.gpu.emitter import Emitter, extent_of
+from opweave.providers.gpu.emitter import Emitter
 from opweave.providers.scalars.registers import F32, Number, Reg, Type
 
 WARP = 32
 WARPS = THREADS // WARP
 BLOCK = 16  # The side of what one instruction loads.
 LEAST_CAPABILITY = 80
-
-
-def place(emitter: Emitter, loops: Sequence[Loop], flat: Reg) -> tuple[Reg, dict[Any, Reg]]:
-    """Whether the loops reach so far, and their variables there."""
-    return emitter.f.compare("ult", flat, emitter.exact(extent_of(loops))), emitter.split(loops, flat)
 
 
 def _plain_load(item: Expr, loop: Loop) -> tuple[Load, tuple[Any, ...]] | None:
@@ -65,14 +60,14 @@ class Panel:
         offset, column = self._offset(row, run) + start, run * RUN + first_column
         assert at_once % 8 == 0 and self.rows % at_once == 0
         for down in range(0, self.rows, at_once):
-            has_row, outer = place(self.emitter, self.outer, row + first_row + down)
+            has_row, outer = self.emitter.place(self.outer, row + first_row + down)
             with self.emitter.scope(outer):
                 self._fill_run(f"s0 + {(offset + down * self.runs * 16).name}", has_row, column)
 
     def _fill_run(self, target: str, has_row: Reg, column: Reg) -> None:
         emitter, f = self.emitter, self.f
         if plain := _plain_load(self.item, self.inner[-1]):
-            (load, margins), (has_column, inner) = plain, place(emitter, self.inner, column)
+            (load, margins), (has_column, inner) = plain, emitter.place(self.inner, column)
             with emitter.scope(inner):
                 is_there = has_row & has_column & emitter.within(margins)
                 offset = emitter.at(f.select(is_there, emitter.index(load.offset), 0), load.buffer.size)
@@ -81,7 +76,7 @@ class Panel:
             return
         halves = []
         for lane in range(RUN):
-            half, (has_column, inner) = f.variable(0, Type("i16")), place(emitter, self.inner, column + lane)
+            half, (has_column, inner) = f.variable(0, Type("i16")), emitter.place(self.inner, column + lane)
             with f.when(has_row & has_column), emitter.scope(inner):
                 half.set(emitter.in_memory(self.item))
             halves.append(half.get())
@@ -150,9 +145,9 @@ def store_results(
                     f.write(f"*(f32x2*)({pointer}) = f32x2{{{held[at].name}, {held[at + 1].name}}};")
         f.barrier()
         column = f.thread % (width // run) * run
-        has_column, across = place(emitter, column_loops, column + left)
+        has_column, across = emitter.place(column_loops, column + left)
         with f.loop(f.thread // (width // run), lines, THREADS * run // width) as line:
-            has_row, along = place(emitter, row_loops, top + first + line)
+            has_row, along = emitter.place(row_loops, top + first + line)
             with f.when(has_row & has_column), emitter.scope(along | across):
                 pointer = f"s0 + {((line * pitch + column) * 4).name}"
                 if run == RUN:

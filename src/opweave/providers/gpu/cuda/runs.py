@@ -122,7 +122,7 @@ def write_in_runs(lowering: Lowering, nest: Nest) -> bool:
     reads_in_order = all(runs.follows(x.offset) or runs.is_steady(x.offset) for x in parts if isinstance(x, Load))
     if not (is_plain and reads_in_order and runs.can_store(nest)):
         return False
-    emitter = Emitter(lowering.device, nest.buffer)  # type: ignore[arg-type]
+    emitter = Emitter(lowering.device, nest.buffer)
     f, count = emitter.f, extent_of(loops) // RUN
     at = f.group * THREADS + f.thread
     with (

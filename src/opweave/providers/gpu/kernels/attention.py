@@ -11,10 +11,10 @@ from opweave.ir.dtypes import FLOAT32, HALF_FLOATS
 from opweave.ir.expr import Apply, Expr, loop_over
 from opweave.ir.graph import Node
 from opweave.loops.fusion import Access
-from opweave.loops.nest import Loop
+from opweave.loops.nest import Nest
 from opweave.ops.composites import Attention
 from opweave.providers.gpu.dialect import THREADS
-from opweave.providers.gpu.emitter import Emitter, extent_of
+from opweave.providers.gpu.emitter import Emitter, extent_of, loops_of
 from opweave.providers.gpu.kernels.registration import gpu_kernel
 from opweave.providers.gpu.kernels.tiles import chosen
 from opweave.providers.gpu.lowering import Lowering
@@ -36,33 +36,57 @@ def _does_not_fit(node: Node) -> str | None:
     return None if fits else f"a head must have a fixed size of at most {MAX_FEATURES}"
 
 
+class Attending:
+    """What every kernel for attention starts from. A workgroup has `at_once` queries of one head."""
+
+    def __init__(self, lowering: Lowering, node: Node, at_once: int) -> None:
+        op, dtype = node.op, node.output.dtype
+        assert isinstance(op, Attention)
+        self._queries, self._keys, self._values, *extras = map(lowering.composer().operand, node.inputs)
+        *head_shape, query_count, width = op.type.shape
+        depth, key_count = self._queries.shape[-1], self._keys.shape[-1]
+        assert isinstance(depth, int) and isinstance(width, int)
+        self.depth, self.width, self._nan_is_zero = depth, width, op.nan_is_zero
+        heads, self._head = loop_over(tuple(head_shape))
+        self.query, self.key, self.column = map(Variable, (query_count, key_count, width))
+
+        self.product, self.mixed = Expr(FLOAT32), Expr(FLOAT32)  # Stand-ins for what the kernel computes.
+        score = expr.cast(self.product, dtype)
+        others = tuple(expr.stretched(each, (*self._head, self.query.dim, self.key.dim)) for each in extras)
+        for step in op.steps:
+            score = Apply(dtype, step.op.function, tuple(step.arguments(score, others)))
+        self.score, index = expr.cast(score, FLOAT32), (*self._head, self.query.dim, self.column.dim)
+        self.result = Nest((), *lowering.epilogue(node, index, expr.cast(self.mixed, dtype)))
+
+        self.emitter = emitter = Emitter(lowering.device, self.result.buffer)
+        groups = loops_of(*heads, block := Variable(dims.ceil_div(query_count, at_once)))
+        emitter.f.known.update(emitter.split(groups, emitter.f.group))
+        self.groups, self.first_query = extent_of(groups), emitter.index(block.dim * at_once)
+
+    def of_query(self, at: Dim, feature: Dim) -> Expr:
+        return expr.stretched(self._queries, (*self._head, at, feature))
+
+    def of_key(self, at: Dim, feature: Dim) -> Expr:
+        return expr.stretched(self._keys, (*self._head, feature, at))
+
+    def of_value(self, at: Dim, feature: Dim) -> Expr:
+        return expr.stretched(self._values, (*self._head, at, feature))
+
+    def gives_zeros(self, total: Reg) -> Reg:
+        """From the sum of a query's weights. Without keys there is no softmax to be NaN."""
+        return ~(total > 0) if self._nan_is_zero else self.emitter.exact(self.key.extent).equals(0)
+
+
 @gpu_kernel(Attention, [Access.OFTEN], takes_epilogue=True, constraint=_does_not_fit)
 def attention(lowering: Lowering, node: Node) -> None:
-    op, composer, dtype = node.op, lowering.composer(), node.output.dtype
-    assert isinstance(op, Attention)
-    queries, keys, values, *extras = map(composer.operand, node.inputs)
-    *batch_shape, query_count, width = op.type.shape
-    depth, key_count = queries.shape[-1], keys.shape[-1]
-    assert isinstance(depth, int) and isinstance(width, int)
-    batch_variables, batch = loop_over(tuple(batch_shape))
-    query, key, column, block = map(Variable, (query_count, key_count, width, dims.ceil_div(query_count, QUERIES)))
-
-    product, mixed = Expr(FLOAT32), Expr(FLOAT32)  # Stand-ins for what the kernel computes.
-    score = expr.cast(product, dtype)
-    for step in op.steps:
-        others = tuple(expr.stretched(each, (*batch, query.dim, key.dim)) for each in extras)
-        score = Apply(dtype, step.op.function, tuple(step.arguments(score, others)))
-    score = expr.cast(score, FLOAT32)
-    buffer, offset, result = lowering.epilogue(node, (*batch, query.dim, column.dim), expr.cast(mixed, dtype))
-
-    emitter = Emitter(lowering.device, buffer)
-    f, groups = emitter.f, [Loop(each, each.extent) for each in (*batch_variables, block)]
-    f.known.update(emitter.split(groups, f.group))
-    row, member, first_query = f.thread // TEAM, f.thread % TEAM, emitter.index(block.dim * QUERIES)
+    work = Attending(lowering, node, QUERIES)
+    emitter, f, depth, width = work.emitter, work.emitter.f, work.depth, work.width
+    query_count, key_count = work.query.extent, work.key.extent
+    row, member, first_query = f.thread // TEAM, f.thread % TEAM, work.first_query
     pitch = max(depth, width) | 1  # An odd pitch spreads a column over the banks.
     own, panel = f.shared(F32, QUERIES * pitch), f.shared(F32, KEYS * pitch)
     scores, weights = (f.shared(F32, QUERIES * (KEYS + 1)) for _ in range(2))
-    f.known[query] = f.minimum(first_query + row, emitter.exact(query_count) - 1)
+    f.known[work.query] = f.minimum(first_query + row, emitter.exact(query_count) - 1)
 
     def fill(
         memory: Callable[[Number], Place],
@@ -80,11 +104,11 @@ def attention(lowering: Lowering, node: Node) -> None:
                 )
             memory(line * pitch + feature).set(value.get())
 
-    fill(own, lambda at, d: expr.stretched(queries, (*batch, at, d)), first_query, query_count, QUERIES, depth)
+    fill(own, work.of_query, first_query, query_count, QUERIES, depth)
     highest, total, mine = f.variable(-math.inf, F32), f.variable(0, F32), row * (KEYS + 1)
     sums = [f.variable(0, F32) for _ in range(0, width, TEAM)]
     with f.loop(0, emitter.exact(key_count), KEYS) as first_key:
-        fill(panel, lambda at, d: expr.stretched(keys, (*batch, d, at)), first_key, key_count, KEYS, depth)
+        fill(panel, work.of_key, first_key, key_count, KEYS, depth)
         f.barrier()
         with f.loop(member, KEYS, TEAM) as k:
             dot, found = f.variable(0, F32), f.variable(-math.inf, F32)
@@ -92,12 +116,12 @@ def attention(lowering: Lowering, node: Node) -> None:
                 f.accumulate(dot, own(row * pitch + d).get(), panel(k * pitch + d).get())
             with (
                 f.when(first_key + k < emitter.exact(key_count)),
-                emitter.scope({key: first_key + k, product: dot.get()}),
+                emitter.scope({work.key: first_key + k, work.product: dot.get()}),
             ):
-                found.set(emitter.value(score))
+                found.set(emitter.value(work.score))
             scores(mine + k).set(found.get())
         f.barrier()
-        fill(panel, lambda at, d: expr.stretched(values, (*batch, at, d)), first_key, key_count, KEYS, width)
+        fill(panel, work.of_value, first_key, key_count, KEYS, width)
         before = highest.get()
         with f.loop(0, KEYS) as k:
             highest.set(arithmetic.compute("maximum", FLOAT32, highest.get(), scores(mine + k).get()))
@@ -114,10 +138,9 @@ def attention(lowering: Lowering, node: Node) -> None:
                 f.accumulate(each, weight, panel(k * pitch + f.intrinsic("umin", member + at * TEAM, width - 1)).get())
         f.barrier()
 
-    # Without keys there is no softmax to be NaN.
-    is_zero = ~(total.get() > 0) if op.nan_is_zero else emitter.exact(key_count).equals(0)
+    is_zero = work.gives_zeros(total.get())
     with f.when(first_query + row < emitter.exact(query_count)), f.loop(member, width, TEAM) as at:
         mean = f.select(is_zero, 0, chosen(at // TEAM, [each.get() for each in sums]) / total.get())
-        with emitter.scope({column: at, mixed: mean}):
-            emitter.store(buffer, offset, result)
-    lowering.launch(emitter, extent_of(groups))
+        with emitter.scope({work.column: at, work.mixed: mean}):
+            emitter.store(work.result.buffer, work.result.offset, work.result.value)
+    lowering.launch(emitter, work.groups)

@@ -27,7 +27,7 @@ WriteTiles = Callable[[Lowering, Contraction], None]
 def write_nest(lowering: Lowering, nest: Nest, tiles: WriteTiles = write_tiles, *, may_split: bool = True) -> None:
     folds = _outer_folds(nest.value, nest.variables)
     if not folds:
-        emitter = Emitter(lowering.device, nest.buffer)  # type: ignore[arg-type]
+        emitter = Emitter(lowering.device, nest.buffer)
         with emitter.each(loops := merged_loops(nest.variables, [nest.offset, *indices_in(nest.value)])):
             emitter.store(nest.buffer, nest.offset, nest.value)
         lowering.launch(emitter, groups_for(extent_of(loops)))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from opweave.ir import dims, expr
 from opweave.ir.dims import Dim, Symbol, Variable
 from opweave.ir.dtypes import INT32, INT64, DType, compute_dtype
@@ -14,11 +12,10 @@ from opweave.ir.graph import Node, Value
 from opweave.ir.prims.ordering import ArgSort, Cumulative
 from opweave.ir.types import TensorType
 from opweave.loops.fusion import Access
-from opweave.loops.nest import Loop, Nest
-from opweave.providers.gpu.emitter import Emitter, groups_for
+from opweave.loops.nest import Nest
+from opweave.providers.gpu.emitter import Emitter, groups_for, loops_of
 from opweave.providers.gpu.kernels.registration import gpu_kernel
 from opweave.providers.gpu.lowering import Lowering
-from opweave.providers.lowering import tape
 from opweave.providers.lowering.tape import Buffer, Temporary
 from opweave.providers.scalars import arithmetic
 from opweave.providers.scalars.registers import Reg
@@ -26,12 +23,6 @@ from opweave.providers.scalars.registers import Reg
 PART, MAX_PARTS = 256, 4096  # Of a row that is accumulated.
 STEPS_IN_ORDER = 1 << 14
 FIRST_RUN = 64  # Elements that are ranked by comparing each with all.
-
-TRUE = np.array(True)
-
-
-def loops_of(*variables: Variable) -> list[Loop]:
-    return [Loop(variable, variable.extent) for variable in variables]
 
 
 @gpu_kernel(Cumulative, [Access.OFTEN])
@@ -107,7 +98,7 @@ def _accumulate_in_order(
     with lowering.block() as steps:
         lowering.launch(emitter, groups_for(row.extent))
         lowering.assign({first: first.dim + STEPS_IN_ORDER})
-    lowering.steps.append(tape.Repeat(lowering.constant(TRUE), dims.less(first.dim, length), steps, lowering.origins))
+    lowering.repeat(steps, so_long_as=dims.less(first.dim, length))
 
 
 def sorted_order(
@@ -156,7 +147,7 @@ def sorted_order(
         lowering.launch(emitter, groups_for(rows * length))
         lowering.transfer(merged, size, order)
         lowering.assign({run: 2 * run.dim})
-    lowering.steps.append(tape.Repeat(lowering.constant(TRUE), dims.less(run.dim, length), merge, lowering.origins))
+    lowering.repeat(merge, so_long_as=dims.less(run.dim, length))
     return order
 
 

@@ -7,8 +7,7 @@ from opweave.ir.dtypes import UINT64
 from opweave.ir.graph import Node
 from opweave.ir.prims.philox import Philox, scrambled
 from opweave.loops.fusion import Access
-from opweave.providers.gpu.emitter import Emitter, groups_for
-from opweave.providers.gpu.kernels.ordering import loops_of
+from opweave.providers.gpu.emitter import Emitter, groups_for, loops_of
 from opweave.providers.gpu.kernels.registration import gpu_kernel
 from opweave.providers.gpu.lowering import Lowering
 

@@ -12,11 +12,10 @@ from opweave.ir.graph import Node
 from opweave.ir.prims.indexing import Scatter
 from opweave.ir.types import TensorType
 from opweave.loops.nest import Loop, Nest
-from opweave.providers.gpu.emitter import Emitter, extent_of, groups_for
-from opweave.providers.gpu.kernels.ordering import TRUE, loops_of, sorted_order
+from opweave.providers.gpu.emitter import Emitter, extent_of, groups_for, loops_of
+from opweave.providers.gpu.kernels.ordering import sorted_order
 from opweave.providers.gpu.kernels.registration import gpu_kernel
 from opweave.providers.gpu.lowering import Lowering
-from opweave.providers.lowering import tape
 from opweave.providers.lowering.general import SCATTER_READS, scatter_nest
 from opweave.providers.scalars.registers import Reg
 
@@ -37,7 +36,7 @@ def scatter(lowering: Lowering, node: Node) -> None:
             lowering, nest, picked, others, dims.flat_index(place[axes], x.shape[axes]), combines=bool(op.combine)
         )
         return
-    emitter = Emitter(lowering.device, nest.buffer)  # type: ignore[arg-type]
+    emitter = Emitter(lowering.device, nest.buffer)
     with emitter.each(others), emitter.in_turn(picked):
         emitter.store(nest.buffer, nest.offset, nest.value)
     lowering.launch(emitter, groups_for(extent_of(others)))
@@ -54,7 +53,7 @@ def _by_sorting(
     order = sorted_order(lowering, places, INT32, 1, count, descending=False)
     first = Symbol("first")
     rank = Variable(dims.clamp(count - first.dim, 0, SLAB) if combines else count)
-    emitter = Emitter(lowering.device, nest.buffer)  # type: ignore[arg-type]
+    emitter = Emitter(lowering.device, nest.buffer)
     f = emitter.f
 
     def update_at(at: Reg) -> Reg:
@@ -86,4 +85,4 @@ def _by_sorting(
     with lowering.block() as steps:
         lowering.launch(emitter, groups_for(extent_of(threads)))
         lowering.assign({first: first.dim + rank.extent})
-    lowering.steps.append(tape.Repeat(lowering.constant(TRUE), dims.less(first.dim, count), steps, lowering.origins))
+    lowering.repeat(steps, so_long_as=dims.less(first.dim, count))

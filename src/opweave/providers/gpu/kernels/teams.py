@@ -69,7 +69,7 @@ def plan_teams(nest: Nest, folds: Sequence[Fold]) -> Teams:
 
 def write_teams(lowering: Lowering, teams: Teams) -> None:
     nest, size, per_group = teams.nest, teams.size, THREADS // teams.size
-    emitter = Emitter(lowering.device, nest.buffer)  # type: ignore[arg-type]
+    emitter = Emitter(lowering.device, nest.buffer)
     rows = [*([Loop(teams.chunk, teams.chunk.extent)] if teams.chunk else []), *teams.rows]
     f, count = emitter.f, emitter.exact(extent_of(rows))
     team, member = (

@@ -12,7 +12,7 @@ from opweave.ir.expr import Expr, Fold
 from opweave.loops.nest import Loop, Nest, indices_in, merged_loops, offsets_in, vector_cost
 from opweave.providers.gpu.device import Device
 from opweave.providers.gpu.dialect import THREADS
-from opweave.providers.gpu.emitter import Emitter, extent_of, factors_of
+from opweave.providers.gpu.emitter import Emitter, extent_of, factors_of, loops_of
 from opweave.providers.gpu.indices import likely, power_of_two_within
 from opweave.providers.gpu.lowering import Lowering
 from opweave.providers.scalars import numbers
@@ -96,12 +96,12 @@ class Tile:
 
     def __init__(self, lowering: Lowering, work: Contraction, height: int, width: int) -> None:
         self.lowering, self.work = lowering, work
-        self.emitter = emitter = Emitter(lowering.device, work.nest.buffer)  # type: ignore[arg-type]
+        self.emitter = emitter = Emitter(lowering.device, work.nest.buffer)
         down, across = (
             Variable(dims.ceil_div(extent_of(x), n)) for x, n in ((work.rows, height), (work.columns, width))
         )
         chunks = [work.chunk] if work.chunk else []
-        self._groups = [*(Loop(x, x.extent) for x in chunks), *work.batch, *(Loop(x, x.extent) for x in (down, across))]
+        self._groups = [*loops_of(*chunks), *work.batch, *loops_of(down, across)]
         emitter.f.known.update(emitter.split(self._groups, emitter.f.group))
         self.top, self.left = emitter.index(down.dim * height), emitter.index(across.dim * width)
 
@@ -111,10 +111,6 @@ class Tile:
         first, step = (each * terms for each in ((chunk.dim, chunk.extent) if chunk else (0, 1)))
         end = emitter.exact(extent_of(self.work.depth) + extra * step)
         return emitter.f.loop(emitter.index(first), end, emitter.index(step))
-
-    def place(self, loops: Sequence[Loop], flat: Reg) -> tuple[Reg, dict[Any, Reg]]:
-        """Whether the loops reach so far, and their variables there."""
-        return flat < self.emitter.exact(extent_of(loops)), self.emitter.split(loops, flat)
 
     def factor(self, factor: Expr, *places: tuple[Reg, dict[Any, Reg]]) -> Reg:
         """Zero beyond the edges."""
@@ -154,10 +150,10 @@ class _Panel:
         self.memory = f.shared(numbers.register_type(factor.dtype), SIDE * self.pitch)
         near, far = f.thread % SIDE, f.thread // SIDE
         self.term, self.line = (near, far) if tile.work.runs_along_depth(factor, loops) else (far, near)
-        self.lines = [tile.place(loops, first + self.line + at) for at in range(0, length, SIDE)]
+        self.lines = [tile.emitter.place(loops, first + self.line + at) for at in range(0, length, SIDE)]
 
     def fetch(self, start: Reg) -> list[Reg]:
-        term = self.tile.place(self.tile.work.depth, start + self.term)
+        term = self.tile.emitter.place(self.tile.work.depth, start + self.term)
         return [self.tile.factor(self.factor, line, term) for line in self.lines]
 
     def fill(self, fetched: Sequence[Reg]) -> None:
@@ -196,8 +192,8 @@ def write_tiles(lowering: Lowering, work: Contraction) -> None:
         f.barrier()
     # Loops, so that the epilogue is written once.
     with f.loop(0, len(totals)) as i:
-        place = tile.place(work.rows, tile.top + down + i * SIDE)
+        place = tile.emitter.place(work.rows, tile.top + down + i * SIDE)
         sums = [chosen(i, [total.get() for total in column]) for column in zip(*totals)]
         with f.loop(0, len(sums)) as j:
-            tile.store(place, tile.place(work.columns, tile.left + across + j * SIDE), chosen(j, sums))
+            tile.store(place, tile.emitter.place(work.columns, tile.left + across + j * SIDE), chosen(j, sums))
     tile.launch()

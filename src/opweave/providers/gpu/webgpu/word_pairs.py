@@ -5,6 +5,7 @@ from __future__ import annotations
 from opweave.providers.gpu.dialect import Outline
 from opweave.providers.gpu.webgpu.wgsl import Wgsl
 from opweave.providers.gpu.writer import KernelWriter
+from opweave.providers.scalars.precision import high_product
 from opweave.providers.scalars.registers import I1, I32, I64, Number, Reg, Type
 
 
@@ -51,9 +52,7 @@ class PairWriter(KernelWriter):
             case "sub":
                 return self._joined(low - other_low, high - other_high - self._is_below(low, other_low))
             case "mul":
-                return self._joined(
-                    low * other_low, _high_product(low, other_low) + low * other_high + high * other_low
-                )
+                return self._joined(low * other_low, high_product(low, other_low) + low * other_high + high * other_low)
             case "udiv":
                 return self._quotient(a, b)
             case "urem":
@@ -122,9 +121,3 @@ class PairWriter(KernelWriter):
         kept = value >> count.convert("zext", "i64")
         first = self.halves(kept)[0] | (kept << count.convert("zext", "i64")).differs(value).convert("zext", "i32")
         return first.convert("uitofp", "float") * (count + 127 << 23).convert("bitcast", "float")
-
-
-def _high_product(a: Reg, b: Reg) -> Reg:
-    a_low, a_high, b_low, b_high = a & 0xFFFF, a >> 16, b & 0xFFFF, b >> 16
-    middle = a_high * b_low + (a_low * b_low >> 16)
-    return a_high * b_high + (middle >> 16) + (a_low * b_high + (middle & 0xFFFF) >> 16)
