@@ -35,6 +35,7 @@ def install(side, replace=setattr):
             memory, [start] = guarded([size], side)
         except OSError as error:
             raise MemoryError from error
+        memory[start : start + min(size, 1 << 24)] = 0xFF  # What is read before it is written then gives NaN.
         return memory[start : start + size]
 
     def packed(buffers):
