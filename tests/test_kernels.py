@@ -287,3 +287,20 @@ def test_sizes_that_share_their_parts_are_not_written_out_in_full():
     constants = {"start": ints(-5), "end": ints(-1), "axis": ints(2)}
     model = make_model(nodes, [declare("x0", "f", [1, 2, "n"])], ["x10"], constants)
     assert_matches_onnxruntime(model, {"x0": normal(1, 2, 9)})
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(("op", "reduce"), [("MaxPool", np.max), ("LpPool", np.linalg.norm)])
+def test_a_vast_window_visits_only_the_input(op, reduce, is_open):
+    x = normal(1, 2, 4, 5)
+    source, feeds = Case("", op, [x], {"kernel_shape": [2**31 - 1] * 2, "auto_pad": "SAME_UPPER"}).build(
+        is_open=is_open
+    )
+    expected = np.broadcast_to(reduce(x, axis=(2, 3), keepdims=True), x.shape)
+    np.testing.assert_allclose(opweave.load(source).run(feeds)["y0"], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_large_window_over_padding(op):
+    window = {"kernel_shape": [70, 60], "pads": [69, 3, 65, 59], "strides": [3, 2], "dilations": [2, 1]}
+    Case("", op, [normal(2, 3, 21, 75)], window).check("cpu")

@@ -161,11 +161,20 @@ class Pool(_Sliding):
         return total.astype(x.dtype, copy=False)
 
     def element(self, index: Index, x: Operand) -> Expr:
-        loops, tap = expr.loop_over(self.window)
+        loops, tap = self._taps_to_visit(index[1:-1], x.shape[1:-1])
         place, wide = self.position(index[1:-1], tap), compute_dtype(x.dtype)
         item = expr.cast(x[(index[0], *place, index[-1])], wide)
         padded = expr.guard(expr.margins(place, x.shape[1:-1]), item, Literal(wide, identity(self.function, x.dtype)))
         return expr.cast(expr.fold(self.function, loops, padded), x.dtype)
+
+    def _taps_to_visit(self, at: Index, space: Shape) -> tuple[tuple[dims.Variable, ...], Index]:
+        """Padding may have any length, so of a vast window only as many taps are visited as the input can hold."""
+        if dims.at_most(dims.product(self.window), 4096) == 1 or all(pad == 0 for pad in self.before + self.after):
+            return expr.loop_over(self.window)
+        counts = tuple(map(dims.minimum, self.window, map(dims.ceil_div, space, self.dilations)))
+        loops, steps = expr.loop_over(counts)
+        axes = zip(self.position(at, (0,) * len(at)), self.dilations, self.window, counts, steps)
+        return loops, tuple(dims.clamp(-(start // gap), 0, taps - n) + step for start, gap, taps, n, step in axes)
 
 
 @dataclass(frozen=True)
