@@ -14,6 +14,7 @@ from networks import encoder_feeds, encoder_layer, residual_network
 from onnx import TensorProto
 from onnx.helper import make_node
 from oracle import Case, Stored, assert_matches_onnxruntime, declare, ints, make_model, normal
+from single_node import row_name
 
 import opweave
 from opweave.providers.cpu import jit
@@ -304,3 +305,31 @@ def test_a_vast_window_visits_only_the_input(op, reduce, is_open):
 def test_a_large_window_over_padding(op):
     window = {"kernel_shape": [70, 60], "pads": [69, 3, 65, 59], "strides": [3, 2], "dilations": [2, 1]}
     Case("", op, [normal(2, 3, 21, 75)], window).check("cpu")
+
+
+def empty(*shape):
+    return np.empty(shape, np.float32)
+
+
+VAST = 1 << 28
+VAST_AND_EMPTY = [
+    (Case("", "CumSum", [empty(VAST, VAST, 0), Stored(np.array(2))]), (VAST, VAST, 0)),
+    (Case("", "TopK", [empty(VAST, VAST, 0), Stored(ints(0))], outputs=2), (VAST, VAST, 0)),
+    (
+        Case("depthwise", "Conv", [empty(VAST, 4, VAST, 0), Stored(normal(4, 1, 1, 1))], {"group": 4}),
+        (VAST, 4, VAST, 0),
+    ),
+    (Case("taps", "Conv", [empty(1, 0, VAST, VAST), Stored(empty(8, 0, VAST, VAST))]), (1, 8, 1, 1)),
+    (
+        Case("", "Attention", [empty(VAST, 1, VAST, 0), *[empty(VAST, 1, 0, 0)] * 2], {"scale": 1.0}, opset=23),
+        (VAST, 1, VAST, 0),
+    ),
+    (Case("", "ReduceSum", [empty(VAST, VAST, 2, 0), Stored(ints(0, 1, 3))]), (1, 1, 2, 1)),
+]
+
+
+@pytest.mark.parametrize(("case", "shape"), VAST_AND_EMPTY, ids=row_name)
+def test_the_rows_of_an_empty_tensor_are_not_visited(case, shape):
+    source, feeds = case.build(is_open=True)
+    result = opweave.load(source, strict=True).run(feeds)["y0"]
+    assert result.shape == shape and not result.any()

@@ -160,9 +160,9 @@ class Emitter(Evaluator):
         if not loops:
             yield
             return
-        with self.f.loop(0, self.exact(loops[0].extent)) as at, self.scope(self.split(loops[:1], at)):  # noqa: SIM117
-            with self.in_turn(loops[1:]):
-                yield
+        count = self.exact(loops[0].extent * dims.less(0, extent_of(loops[1:])))  # Empty steps take time too.
+        with self.f.loop(0, count) as at, self.scope(self.split(loops[:1], at)), self.in_turn(loops[1:]):
+            yield
 
     def within(self, margins: Sequence[Dim]) -> Reg:
         """Whether no margin is negative."""

@@ -282,7 +282,9 @@ class Emitter(Evaluator):
         """Across the lanes of the enclosing loop if it depends on that, else across lanes of its own."""
         self._hoist_folds(fold)
         is_varying = self._lanes.variable in fold.variables
-        loops = fold_loops(fold, self.target.lanes)
+        first, *inner = fold_loops(fold, self.target.lanes)
+        has_terms = dims.product(dims.less(0, each.extent) for each in inner)  # Else the first may have any length.
+        loops = [replace(first, extent=first.extent * has_terms), *inner]
         width = self._lanes.width if is_varying else self.width_for(loops[-1].extent, 4)
         total = _FoldWriter(self, fold, width, has_own_lanes=not is_varying).over(loops)
         return (

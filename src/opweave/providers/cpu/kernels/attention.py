@@ -23,7 +23,7 @@ from opweave.providers.cpu.kernels import tiles
 from opweave.providers.cpu.kernels.dots import Dot
 from opweave.providers.cpu.kernels.epilogue import Epilogue
 from opweave.providers.cpu.kernels.registration import cpu_kernel
-from opweave.providers.cpu.kernels.support import Scratch
+from opweave.providers.cpu.kernels.support import Scratch, unless_empty
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.narrow_products import RoundedAttention
@@ -141,7 +141,7 @@ def attention(lowering: Lowering, node: Node) -> None:
     lowering.launch(
         emitter,
         "attention",
-        head.extent * blocks,
+        unless_empty(head.extent * blocks, node.output),
         work // (2 * lowering.target.lanes) + 1,
         scratch.size,
         operations=operations,

@@ -16,7 +16,7 @@ from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels.dots import Dot
 from opweave.providers.cpu.kernels.epilogue import Epilogue
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
-from opweave.providers.cpu.kernels.support import Scratch, even_share, product_operations, zero_row
+from opweave.providers.cpu.kernels.support import Scratch, even_share, product_operations, unless_empty, zero_row
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.cpu.narrow_products import NarrowConv
 from opweave.providers.lowering.tape import Buffer
@@ -123,8 +123,8 @@ def depthwise(lowering: Lowering, node: Node) -> None:
             emitter.vector_loop(channel, 0, size(channels), vector.lanes, convolve)
 
     cost = width * channels * (window_height * window_width + 2 * epilogue.cost) // (2 * vector.lanes)
-    scratch_bytes = 0 if is_on_stack else scratch.size
-    lowering.launch(emitter, "depthwise", images * height, cost, scratch_bytes, operations=product_operations(node))
+    units, scratch_bytes = unless_empty(images * height, node.output), 0 if is_on_stack else scratch.size
+    lowering.launch(emitter, "depthwise", units, cost, scratch_bytes, operations=product_operations(node))
     if filters is not source.buffer:  # They are read whole.
         lowering.note_bands(epilogue.bands(lowering, node, width, 1))
 

@@ -13,7 +13,7 @@ from opweave.ir.prims.ordering import ArgSort, Cumulative
 from opweave.loops.fusion import Access
 from opweave.providers.cpu.codegen.emitter import Emitter
 from opweave.providers.cpu.kernels.registration import cpu_kernel
-from opweave.providers.cpu.kernels.support import Scratch
+from opweave.providers.cpu.kernels.support import Scratch, unless_empty
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.scalars import arithmetic, numbers
 from opweave.providers.scalars.registers import I64, Reg
@@ -40,7 +40,7 @@ def cumulative(lowering: Lowering, node: Node) -> None:
         total.set(f.select(at.equals(0), value, arithmetic.compute(node.op.function, wide, total.get(), value)))
         address = emitter.pointer(buffer).at(this_row * emitter.size(column.extent) + at, numbers.memory_type(dtype))
         f.store(numbers.to_memory(total.get(), dtype), address)
-    lowering.launch(emitter, "cumulative", row.extent, 4 * column.extent)
+    lowering.launch(emitter, "cumulative", unless_empty(row.extent, x), 4 * column.extent)
 
 
 @cpu_kernel(ArgSort, [Access.STORED])
@@ -105,4 +105,6 @@ def arg_sort(lowering: Lowering, node: Node) -> None:
         result = emitter.pointer(buffer).at(row * count, I64)
         source, target, run = f.variable(halves[0]), f.variable(halves[1]), f.variable(1)
         emitter.either(is_many, sort_all, keep_leaders)
-    lowering.launch(emitter, "sort", dims.product(x.shape[:-1]), 100 * x.shape[-1], scratch.size)
+    lowering.launch(
+        emitter, "sort", unless_empty(dims.product(x.shape[:-1]), node.output), 100 * x.shape[-1], scratch.size
+    )

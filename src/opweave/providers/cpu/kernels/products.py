@@ -21,6 +21,7 @@ from opweave.loops.nest import Nest, typical
 from opweave.providers.cpu.kernels import tiles
 from opweave.providers.cpu.kernels.dots import Dot
 from opweave.providers.cpu.kernels.registration import ONLY_FLOAT32, cpu_kernel
+from opweave.providers.cpu.kernels.support import unless_empty
 from opweave.providers.cpu.kernels.tiled_product import Product, multiply
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
@@ -111,7 +112,7 @@ def conv(lowering: Lowering, node: Node) -> None:
     product = Product(
         batches=op.groups,
         row_shape=shape[:-1],
-        taps=dims.product(taps),
+        taps=1 if dims.product(taps) == 1 else unless_empty(dims.product(taps), weights),
         depth=channels // _dot(node).group * (window[-1] if is_run else 1),
         columns=filters,
         source=source,

@@ -12,7 +12,7 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import FLOAT32
 from opweave.ir.expr import Literal, loop_over
-from opweave.ir.graph import Node
+from opweave.ir.graph import Node, Value
 from opweave.ir.prims.contraction import Conv
 from opweave.loops.nest import Nest
 from opweave.providers.cpu.codegen.emitter import Emitter
@@ -51,6 +51,11 @@ def zero_row(lowering: Lowering, length: Dim) -> Buffer:
     buffer, (variables, (at,)) = lowering.allocate(length * 4), loop_over((length,))
     lowering.nest(Nest(variables, buffer, at, Literal(FLOAT32, 0)))
     return buffer
+
+
+def unless_empty(count: Dim, tensor: Value) -> Dim:
+    """A tensor without elements may still have 2**60 rows, and visiting them would never end."""
+    return count * dims.less(0, tensor.size)
 
 
 def even_share(total: int, most: int) -> int:
