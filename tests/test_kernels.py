@@ -14,6 +14,7 @@ from networks import encoder_feeds, encoder_layer, residual_network
 from onnx import TensorProto
 from onnx.helper import make_node
 from oracle import Case, Stored, assert_matches_onnxruntime, declare, ints, make_model, normal
+from single_node import row_name
 
 import opweave
 from opweave.providers.cpu import jit
@@ -43,6 +44,7 @@ CASES = [
     conv("depthwise_strided", (1, 32, 15, 14), (32, 1, 5, 5), pads=[1, 2, 2, 2], strides=[2, 2], group=32),
     conv("depthwise_dilated", (1, 8, 15, 14), (8, 1, 3, 7), pads=[6] * 4, dilations=[2, 2], group=8),
     conv("depthwise_wide", (1, 16, 70), (16, 1, 31), pads=[15, 15], group=16),
+    conv("depthwise_large", (1, 5, 33, 40), (5, 1, 23, 9), pads=[11, 4, 11, 4], strides=[2, 1], group=5),
     conv("depthwise_doubling", (1, 9, 8, 8), (18, 1, 3, 3), group=9),
     Case("half", "MatMul", [normal(9, 40, dtype=np.float16), Stored(normal(40, 33, dtype=np.float16))]),
     Case("one_row_by_a_fed_matrix", "Gemm", [normal(1, 70), normal(45, 70)], {"transB": 1}),
@@ -235,3 +237,99 @@ def test_a_narrowed_tail_of_one_element_leaves_its_neighbour_alone(narrow, vecto
     feeds = {"x": np.arange(34, dtype=wide).reshape(2, 17), "second": np.full((2, 3), -1, dtype)}
     inputs = [declare(name, x.dtype, x.shape) for name, x in feeds.items()]
     assert_matches_onnxruntime(make_model(nodes, inputs, ["y"]), feeds)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "is_fed"),
+    [((2, 32, 29, 27), 72, False), ((1, 128, 6, 6), 130, False), ((4, 32, 17, 15), 41, True)],
+)
+def test_winograd_keeps_a_nan_or_an_infinity_within_its_windows(image, filters, is_fed, vector_width, compilations):
+    x, weights = normal(*image), normal(filters, image[1], 3, 3)
+    weights[np.abs(weights) < 0.3] = 0  # Times an infinity, these give NaN.
+    x[0, 1, 0, 0], x[0, 5, 4, 3], x[-1, 7, -1, -1], x[-1, 0, 0, -2] = np.nan, np.inf, -np.inf, np.nan
+    case = Case("", "Conv", [x, weights if is_fed else Stored(weights)], {"pads": [1] * 4})
+    assert_matches_onnxruntime(*case.build(is_open=False))
+    assert "winograd" in kernel_kinds(compilations)
+
+
+def test_winograd_does_not_overflow_where_the_sums_do_not(compilations):
+    x = np.full((1, 32, 28, 28), 3e38, np.float32) * np.sign(normal(1, 32, 28, 28))
+    case = Case("", "Conv", [x, Stored(normal(32, 32, 3, 3) / 1000)])
+    assert_matches_onnxruntime(*case.build(is_open=False))
+    assert "winograd" in kernel_kinds(compilations)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(
+            "many_taps",
+            "Conv",
+            [normal(1, 1, 4000), Stored(normal(514, 1, 1024))],
+            {"dilations": [2], "strides": [256]},
+        ),
+        Case("few_leaders", "TopK", [normal(1 << 21), Stored(ints(3))], outputs=2),
+        Case("one_row", "TopK", [normal(1 << 18), Stored(ints(300))], outputs=2),
+    ],
+    ids=str,
+)
+def test_scratch_memory_is_in_proportion_to_the_work(case):
+    assert_matches_onnxruntime(*case.build(is_open=True), threads=8, limits=opweave.Limits(memory_bytes=24 << 20))
+
+
+def test_sizes_that_share_their_parts_are_not_written_out_in_full():
+    nodes = []
+    for at in range(10):
+        nodes += [
+            make_node("MaxPool", [f"x{at}"], [f"pooled{at}"], kernel_shape=[3], strides=[2], ceil_mode=1, pads=[1, 2]),
+            make_node("Slice", [f"pooled{at}", "start", "end", "axis"], [f"part{at}"]),
+            make_node("Concat", [f"part{at}", f"x{at}"], [f"x{at + 1}"], axis=2),
+        ]
+    constants = {"start": ints(-5), "end": ints(-1), "axis": ints(2)}
+    model = make_model(nodes, [declare("x0", "f", [1, 2, "n"])], ["x10"], constants)
+    assert_matches_onnxruntime(model, {"x0": normal(1, 2, 9)})
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(("op", "reduce"), [("MaxPool", np.max), ("LpPool", np.linalg.norm)])
+def test_a_vast_window_visits_only_the_input(op, reduce, is_open):
+    x = normal(1, 2, 4, 5)
+    source, feeds = Case("", op, [x], {"kernel_shape": [2**31 - 1] * 2, "auto_pad": "SAME_UPPER"}).build(
+        is_open=is_open
+    )
+    expected = np.broadcast_to(reduce(x, axis=(2, 3), keepdims=True), x.shape)
+    np.testing.assert_allclose(opweave.load(source).run(feeds)["y0"], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_large_window_over_padding(op):
+    window = {"kernel_shape": [70, 60], "pads": [69, 3, 65, 59], "strides": [3, 2], "dilations": [2, 1]}
+    Case("", op, [normal(2, 3, 21, 75)], window).check("cpu")
+
+
+def empty(*shape):
+    return np.empty(shape, np.float32)
+
+
+VAST = 1 << 28
+VAST_AND_EMPTY = [
+    (Case("", "CumSum", [empty(VAST, VAST, 0), Stored(np.array(2))]), (VAST, VAST, 0)),
+    (Case("", "TopK", [empty(VAST, VAST, 0), Stored(ints(0))], outputs=2), (VAST, VAST, 0)),
+    (
+        Case("depthwise", "Conv", [empty(VAST, 4, VAST, 0), Stored(normal(4, 1, 1, 1))], {"group": 4}),
+        (VAST, 4, VAST, 0),
+    ),
+    (Case("taps", "Conv", [empty(1, 0, VAST, VAST), Stored(empty(8, 0, VAST, VAST))]), (1, 8, 1, 1)),
+    (
+        Case("", "Attention", [empty(VAST, 1, VAST, 0), *[empty(VAST, 1, 0, 0)] * 2], {"scale": 1.0}, opset=23),
+        (VAST, 1, VAST, 0),
+    ),
+    (Case("", "ReduceSum", [empty(VAST, VAST, 2, 0), Stored(ints(0, 1, 3))]), (1, 1, 2, 1)),
+]
+
+
+@pytest.mark.parametrize(("case", "shape"), VAST_AND_EMPTY, ids=row_name)
+def test_the_rows_of_an_empty_tensor_are_not_visited(case, shape):
+    source, feeds = case.build(is_open=True)
+    result = opweave.load(source, strict=True).run(feeds)["y0"]
+    assert result.shape == shape and not result.any()

@@ -78,6 +78,13 @@ class Emitter(Evaluator):
         with self.f.loop(0, self.size(loop.extent)) as at, self.scope({loop.variable: at, **zeros(loop)}):
             yield
 
+    def either(self, condition: Dim, if_true: Callable[[], object], if_false: Callable[[], object]) -> None:
+        """Only one side is written if the condition is known."""
+        if isinstance(condition, int):
+            (if_true if condition else if_false)()
+        else:
+            self.f.branch(self.index(condition).differs(0), if_true, if_false)
+
     def vector_loop(
         self,
         variable: Symbol,
@@ -279,7 +286,9 @@ class Emitter(Evaluator):
         """Across the lanes of the enclosing loop if it depends on that, else across lanes of its own."""
         self._hoist_folds(fold)
         is_varying = self._lanes.variable in fold.variables
-        loops = fold_loops(fold, self.target.lanes)
+        first, *inner = fold_loops(fold, self.target.lanes)
+        has_terms = dims.product(dims.less(0, each.extent) for each in inner)  # Else the first may have any length.
+        loops = [replace(first, extent=first.extent * has_terms), *inner]
         width = self._lanes.width if is_varying else self.width_for(loops[-1].extent, 4)
         total = _FoldWriter(self, fold, width, has_own_lanes=not is_varying).over(loops)
         return (

@@ -16,14 +16,8 @@ from opweave.loops.nest import typical
 from opweave.providers.cpu.codegen.emitter import TO_OPERAND, Emitter
 from opweave.providers.cpu.codegen.units import each_block, each_unit
 from opweave.providers.cpu.kernels import tiles
-from opweave.providers.cpu.kernels.support import (
-    MAX_UNROLLED_COST,
-    Epilogue,
-    Scratch,
-    even_share,
-    product_operations,
-    zero_row,
-)
+from opweave.providers.cpu.kernels.epilogue import MAX_UNROLLED_COST, Epilogue
+from opweave.providers.cpu.kernels.support import Scratch, even_share, product_operations, zero_row
 from opweave.providers.cpu.kernels.tiles import Tile
 from opweave.providers.cpu.lowering import Lowering
 from opweave.providers.lowering.tape import Buffer
@@ -115,7 +109,8 @@ def _tiles_per_block(product: Product, tile: Tile, cache_bytes: int) -> int:
     if depth * typical(product.columns * (product.batches if product.are_groups else 1)) * 4 <= cache_bytes // 4:
         return 1  # All weights stay in cache, so rows can be read and written in order.
     # Rows should stay in cache, but be enough to hide the time that the next panel takes to arrive.
-    most = max(cache_bytes // 2 // (max(typical(product.depth), 1) * 4 * tile.rows), MIN_BLOCK_ROWS // tile.rows + 1)
+    row_bytes = max(typical(product.depth) * 4, typical(product.taps) * 8, 4)  # Its numbers, or its pointers.
+    most = max(cache_bytes // 2 // (row_bytes * tile.rows), MIN_BLOCK_ROWS // tile.rows + 1)
     if not isinstance(product.rows, int):
         return most
     return even_share(math.ceil(product.rows / tile.rows), most)
