@@ -13,9 +13,12 @@ import numpy as np
 from opweave.errors import InvalidInputError
 from opweave.ir.dtypes import INT64, Array
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import reserve
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 
 NEVER = -math.inf  # Probabilities are kept as logarithms.
+_PREFIX_BYTES = 512
 
 
 @dataclass(eq=False)
@@ -36,6 +39,7 @@ class _Prefix:
 
 def _advanced(beam: list[_Prefix], logs: Array, width: int) -> list[_Prefix]:
     """The beam after one more step, likeliest first."""
+    reserve(min(width, len(beam) * len(logs)) * _PREFIX_BYTES)
     before = {each: (each.on_blank, each.total) for each in beam}
     scores = logs.tolist()
     for each in beam:
@@ -51,6 +55,7 @@ def _advanced(beam: list[_Prefix], logs: Array, width: int) -> list[_Prefix]:
         return kept[0][0] if len(kept) == width else NEVER
 
     for each in beam:
+        check_time()
         if each not in before or before[each][1] <= floor():
             continue
         on_blank, total = before[each]

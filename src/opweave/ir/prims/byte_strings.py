@@ -5,9 +5,10 @@ from __future__ import annotations
 import base64
 import functools
 import gzip
+import io
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -18,6 +19,7 @@ from opweave.ir import regex, string_hashes
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, INT64, STRING, UINT8, UINT64, Array, DType
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import reserve, texts_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.regex_rewriting import MALFORMED, as_text, rewriter
 from opweave.ir.types import TensorType
@@ -25,6 +27,7 @@ from opweave.ir.types import TensorType
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 _CHARACTER = re.compile(rb"(?s).[\x80-\xbf]*")
 _BASE64 = re.compile(rb"((?:[\w-]{4})*(?:[\w-]{2,3})?)(={0,2})")
+_PIECE_BYTES = 1 << 20
 
 
 def shown(text: bytes) -> str:
@@ -53,7 +56,7 @@ class EachString(Primitive):
             function = self.function(*(each.tolist() for each in settings))
         except InvalidModelError as error:  # It was fed.
             raise InvalidInputError(str(error)) from None
-        return np.fromiter(map(function, x.ravel().tolist()), self.result, x.size).reshape(x.shape)
+        return np.fromiter(map(function, texts_of(x)), self.result, x.size).reshape(x.shape)
 
 
 @dataclass(frozen=True)
@@ -137,16 +140,38 @@ class FromBase64(EachString):
         return decoded
 
 
+def _gzip_pieces(text: bytes) -> Iterator[bytes]:
+    with gzip.GzipFile(fileobj=io.BytesIO(text)) as file:
+        while piece := file.read1(_PIECE_BYTES):
+            yield piece
+
+
+def _zlib_pieces(text: bytes) -> Iterator[bytes]:
+    stream, step = zlib.decompressobj(), _PIECE_BYTES // 1024  # Deflate shrinks by at most 1,032 to 1.
+    for at in range(0, len(text), step):
+        yield stream.decompress(text[at : at + step])
+        if stream.eof:
+            return
+    raise EOFError("it is cut short")
+
+
 @dataclass(frozen=True)
 class Inflate(EachString):
     is_gzip: bool
 
     def function(self, *_: Any) -> Callable[[bytes], bytes]:
+        total = 0
+
         def inflated(text: bytes) -> bytes:
+            nonlocal total
+            pieces = []
             try:
-                return gzip.decompress(text) if self.is_gzip else zlib.decompress(text)
+                for piece in _gzip_pieces(text) if self.is_gzip else _zlib_pieces(text):
+                    reserve(total := total + len(piece))
+                    pieces.append(piece)
             except (zlib.error, OSError, EOFError) as error:
                 raise InvalidInputError(f"a compressed string is damaged: {error}.") from None
+            return b"".join(pieces)
 
         return inflated
 
@@ -165,7 +190,8 @@ class Substring(Primitive):
         return x
 
     def reference(self, x: Array, starts: Array, lengths: Array) -> Array:
-        return strings_of(map(self._part, *(each.ravel().tolist() for each in (x, starts, lengths)))).reshape(x.shape)
+        parts = map(self._part, texts_of(x), starts.ravel().tolist(), lengths.ravel().tolist())
+        return strings_of(parts).reshape(x.shape)
 
     def _part(self, text: bytes, start: int, length: int) -> bytes:
         units = _CHARACTER.findall(text) if self.in_characters and not text.isascii() else text
@@ -214,6 +240,7 @@ class UnpackBytes(Primitive):
         size = max(map(len, texts), default=0) if length is None else int(length)
         if size % self.dtype.itemsize:
             raise InvalidInputError(f"a string has {size} bytes, but each number takes {self.dtype.itemsize}.")
+        reserve(x.size * size)
         if length is not None:
             texts = [text[:size].ljust(size, b"\0") for text in texts]
         elif (least := min(map(len, texts), default=0)) != size:

@@ -14,6 +14,7 @@ from opweave.ir.containers import Content, ItemType, MapType, OptionalType, Sequ
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import BOOL, INT64, STRING, Array, DType
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import OBJECT_BYTES, VIEW_BYTES, reserve
 from opweave.ir.types import TensorType, Type, as_content
 
 MIXED_DTYPES = "a sequence holds one dtype, but is given {} and {}."
@@ -117,6 +118,7 @@ class SplitEvenly(_Bookkeeping):
     def reference(self, x: Array) -> list[Array]:
         step: Any = self.length
         starts = range(0, x.shape[self.axis], step or 1)
+        reserve(len(starts) * VIEW_BYTES)
         return [x[(*[slice(None)] * self.axis, slice(at, at + step) if step else at, ...)] for at in starts]
 
 
@@ -140,6 +142,7 @@ class JoinItems(_Opening):
     on_new_axis: bool
 
     def reference(self, items: list[Array]) -> Array:
+        reserve(sum(item.nbytes for item in items))  # They may all be one tensor.
         try:
             return (np.stack if self.on_new_axis else np.concatenate)(items, self.axis)
         except ValueError:
@@ -188,6 +191,7 @@ class RowsAsMaps(_Bookkeeping):
         return SequenceType(MapType(keys.dtype, rows.dtype))
 
     def reference(self, keys: Array, rows: Array) -> list[dict[Any, Any]]:
+        reserve(rows.size * OBJECT_BYTES)
         names = keys.tolist()
         return [dict(zip(names, row)) for row in rows.tolist()]
 

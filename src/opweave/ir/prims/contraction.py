@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,11 @@ from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import NUMBERS, Array, compute_dtype
 from opweave.ir.expr import Apply, Expr, Index, Literal, Operand
 from opweave.ir.primitive import Primitive, Requirement, check, common_dtype
+from opweave.ir.prims.budget import OBJECT_BYTES, reserve
 from opweave.ir.prims.elementwise import FUNCTIONS, stretched_shape, widened
 from opweave.ir.prims.reduction import identity
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 
 
 def _wide_product(a: Expr, b: Expr) -> Expr:
@@ -74,17 +77,33 @@ class _Sliding(Primitive):
         axes = zip(at, tap, self.strides, self.dilations, self.before)
         return tuple(place * stride + offset * dilation - before for place, offset, stride, dilation, before in axes)
 
-    def _taps(self, x: Array, window: Any, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """For each tap of the window, the input elements that it meets."""
-        before: Any = self.before
-        after: Any = self.after
-        space: Any = self._output_space(x.shape[1:-1], window)
-        widths = [(max(a, 0), max(b, 0)) for a, b in zip(before, after)]
-        padded = np.pad(x, [(0, 0), *widths, (0, 0)], constant_values=np.array(fill, x.dtype))
-        for tap in itertools.product(*map(range, window)):
-            starts = [offset * dilation + max(-a, 0) for offset, dilation, a in zip(tap, self.dilations, before)]
-            spans = [slice(at, at + size * step, step) for at, size, step in zip(starts, space, self.strides)]
-            yield tap, padded[(slice(None), *spans)]
+    def _meetings(self: Any, axis: int, size: int, windows: int, taps: int) -> list[tuple[int, slice, slice]]:
+        """On one axis, each tap that ever falls within the input, the windows in which it does, and where."""
+        stride, dilation, before = self.strides[axis], self.dilations[axis], self.before[axis]
+        reserve(min(taps, size * windows) * 4 * OBJECT_BYTES)
+        candidates: Iterable[int] = range(taps)
+        if taps > size * windows:  # Then most lie in the padding, which may have any length.
+            starts = range(-before, windows * stride - before, stride)
+            spans = (range(max(-(at // dilation), 0), min((size - 1 - at) // dilation + 1, taps)) for at in starts)
+            candidates = sorted(set().union(*spans))
+        found = []
+        for tap in candidates:
+            offset = tap * dilation - before
+            first, last = max(-(offset // stride), 0), min((size - 1 - offset) // stride, windows - 1)
+            if first <= last:
+                places = slice(offset + first * stride, offset + last * stride + 1, stride)
+                found.append((tap, slice(first, last + 1), places))
+        return found
+
+    def _taps(self, x: Array, window: Any) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], Array]]:
+        """Each tap that meets the input, the part of the result for which it does, and the elements that it meets."""
+        space = self._output_space(x.shape[1:-1], window)
+        if x.size == 0 or 0 in space:
+            return
+        for axes in itertools.product(*map(self._meetings, itertools.count(), x.shape[1:-1], space, window)):
+            check_time()
+            tap, part, places = zip(*axes) if axes else ((), (), ())
+            yield tap, (slice(None), *part), x[(slice(None), *places)]
 
 
 @dataclass(frozen=True)
@@ -114,14 +133,23 @@ class Conv(_Sliding):
 
     def reference(self, x: Array, weights: Array) -> Array:
         shape: Any = self.infer(TensorType(x.dtype, x.shape), TensorType(x.dtype, weights.shape)).shape
+        if weights.size == 0 or 0 in shape:
+            return np.zeros(shape, x.dtype)
         space: Any = self._spread(x.shape[1:-1])
-        spread = np.zeros((x.shape[0], *space, x.shape[-1]), compute_dtype(x.dtype))
+        rows, per_group, filters = math.prod(shape[:-1]), weights.shape[-2], shape[-1] // self.groups
+        wide = compute_dtype(x.dtype)
+        reserve((len(x) * math.prod(space) + rows) * x.shape[-1] * wide.itemsize)
+        spread = np.zeros((len(x), *space, x.shape[-1]), wide)
         spread[(slice(None), *(slice(None, None, step) for step in self.input_dilations))] = x
-        rows, per_group, filters = int(np.prod(shape[:-1])), weights.shape[-2], shape[-1] // self.groups
-        total = np.zeros((self.groups, rows, filters), spread.dtype)
-        for tap, met in self._taps(spread, weights.shape[:-2], 0):
+        meetings = {tap: (part, met) for tap, part, met in self._taps(spread, weights.shape[:-2])}
+        total = np.zeros((self.groups, rows, filters), wide)
+        for tap in np.ndindex(weights.shape[:-2]):  # Also those in the padding: zero times infinity is NaN.
+            check_time()
+            padded = np.zeros((*shape[:-1], x.shape[-1]), wide)
+            part, met = meetings.get(tap, (..., 0))
+            padded[part] = met
             matrices = widened(weights[tap]).reshape(per_group, self.groups, filters).swapaxes(0, 1)
-            total += met.reshape(rows, self.groups, per_group).swapaxes(0, 1) @ np.ascontiguousarray(matrices)
+            total += padded.reshape(rows, self.groups, per_group).swapaxes(0, 1) @ np.ascontiguousarray(matrices)
         return total.swapaxes(0, 1).reshape(shape).astype(x.dtype, copy=False)
 
     def source(self, at: Index, tap: Index, space: Shape) -> tuple[Index, Shape]:
@@ -153,11 +181,10 @@ class Pool(_Sliding):
         return TensorType(dtype, (x.shape[0], *self._output_space(x.shape[1:-1], self.window), x.shape[-1]))
 
     def reference(self, x: Array) -> Array:
-        neutral = identity(self.function, x.dtype)
         shape: Any = self.infer(TensorType(x.dtype, x.shape)).shape
-        total = np.full(shape, neutral, compute_dtype(x.dtype))
-        for _, met in self._taps(widened(x), self.window, neutral):
-            total = FUNCTIONS[self.function].reference(total, met)
+        total = np.full(shape, identity(self.function, x.dtype), compute_dtype(x.dtype))
+        for _, part, met in self._taps(widened(x), self.window):
+            total[part] = FUNCTIONS[self.function].reference(total[part], met)
         return total.astype(x.dtype, copy=False)
 
     def element(self, index: Index, x: Operand) -> Expr:
@@ -184,10 +211,9 @@ class Patches(_Sliding):
 
     def reference(self, x: Array, fill: Array) -> Array:
         shape: Any = self.infer(TensorType(x.dtype, x.shape), TensorType(x.dtype, ())).shape
-        result = np.empty(shape, x.dtype)
-        for tap, met in self._taps(x, self.window, fill):
-            place: Any = (..., *tap, slice(None))
-            result[place] = met
+        result = np.full(shape, fill, x.dtype)
+        for tap, part, met in self._taps(x, self.window):
+            result[(*part, *tap)] = met
         return result
 
     def element(self, index: Index, x: Operand, fill: Operand) -> Expr:

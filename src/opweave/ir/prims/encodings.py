@@ -12,6 +12,7 @@ from opweave.errors import UnsupportedError, quoted
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import INT32, INT64, STRING, Array
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import OBJECT_BYTES, texts_of
 from opweave.ir.prims.byte_strings import strings_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.prims.tokens import end_to_end, rows_of
@@ -63,7 +64,7 @@ class DecodeText(Primitive):
         return TensorType(INT32, shape), TensorType(INT64, shape), TensorType(INT64, (x.size + 1,))
 
     def reference(self, x: Array) -> tuple[Array, ...]:
-        rows = list(map(self._decoded, x.tolist()))
+        rows = list(map(self._decoded, texts_of(x, OBJECT_BYTES)))
         codes, splits = end_to_end([row[0] for row in rows], INT32)
         codes[(codes >= _MARK) & (codes < _MARK + 256)] = -1
         return codes, end_to_end([row[1] for row in rows], INT64)[0], splits

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,14 +10,12 @@ import numpy as np
 from opweave.errors import OutOfMemoryError
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import FLOAT64, UINT32, UINT64, Array
+from opweave.ir.prims.budget import reserve
+from opweave.ir.prims.locks import fork_safe_lock
 from opweave.ir.prims.state import Stateful
 from opweave.ir.types import TensorType
 
-_DRAWING = threading.Lock()
-
-# A child of `fork` would wait for ever on a lock that a thread of its parent held.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_DRAWING.acquire, after_in_parent=_DRAWING.release, after_in_child=_DRAWING.release)
+_DRAWING = fork_safe_lock()
 
 
 @dataclass(frozen=True)
@@ -78,13 +75,14 @@ class NextFromTwister(Stateful):
         return TensorType(FLOAT64, (self.count,))
 
     def access(self, resources: dict[str, Array], count: Array) -> tuple[Array]:
+        reserve(int(count) * FLOAT64.itemsize)
         twister = np.random.RandomState(self.seed)
         with _DRAWING:
             if (stored := resources.get(self.resource)) is not None:
                 twister.set_state(("MT19937", stored[:-1], int(stored[-1]), 0, 0.0))
             try:
                 numbers = twister.random_sample(int(count))
-            except (MemoryError, ValueError):
+            except MemoryError:
                 raise OutOfMemoryError(f"there is no memory for {int(count):,} random numbers.") from None
             state = twister.get_state(legacy=False)["state"]
             resources[self.resource] = np.append(state["key"], state["pos"]).astype(UINT32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from opweave.ir.device_arrays import Growing
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import Array
 from opweave.ir.primitive import Primitive, Requirement
+from opweave.ir.prims.budget import reserve
 from opweave.ir.prims.state import Stateful
 from opweave.ir.types import TensorType
 
@@ -45,6 +47,7 @@ def _lengthened(old: Array | Growing, axis: int, length: int) -> Growing:
     if isinstance(old, Growing) and old.axis == axis and length <= old.memory.shape[axis]:
         return Growing(old.memory, axis, length)
     shape = (*old.shape[:axis], length + length // 2 + MIN_SPARE, *old.shape[axis + 1 :])
+    reserve(math.prod(shape) * old.dtype.itemsize)
     try:
         memory = np.empty(shape, old.dtype)
     except (MemoryError, ValueError):

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opweave.errors import OutOfMemoryError
 from opweave.ir import image_files
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import INT32, STRING, UINT8, UINT16, Array
 from opweave.ir.primitive import Primitive, check
+from opweave.ir.prims.budget import reserve
 from opweave.ir.types import TensorType
 
 
@@ -36,10 +38,11 @@ class DecodeImage(Primitive):
         pillow = image_files.pillow()
         try:
             with pillow.open(io.BytesIO(file.tobytes()), formats=self.formats) as image:
+                reserve(image.height * image.width * 4)  # Pillow pads a pixel to four bytes.
                 # Pillow would clip 16-bit grey, and not scale it.
                 narrow = pillow.fromarray((np.asarray(image) >> 8).astype(UINT8)) if image.mode[0] == "I" else image
                 pixels = np.array(narrow.convert("L" if self.channels == 1 else "RGB"))
-        except MemoryError:
+        except (MemoryError, OutOfMemoryError):
             raise
         except Exception:  # Each of Pillow's decoders has its own errors for a damaged file.
             return np.empty((0, 0, self.channels), UINT8)

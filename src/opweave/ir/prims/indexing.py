@@ -18,8 +18,10 @@ from opweave.ir.dims import Shape
 from opweave.ir.dtypes import INT32, INT64, STRING, Array
 from opweave.ir.expr import Expr, Index, Operand
 from opweave.ir.primitive import Primitive, Requirement, check, common_dtype
+from opweave.ir.prims.budget import reserve, text_length
 from opweave.ir.prims.elementwise import FUNCTIONS, stretched_shape
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 
 
 def out_of_range(index: int, size: int) -> str:
@@ -89,11 +91,14 @@ class Scatter(_Indexed):
 
     def reference(self, x: Array, updates: Array, *indices: Array) -> Array:
         x, key = x.copy(), self._key(x, indices)
+        if x.dtype == STRING and self.combine:
+            reserve(text_length(x) + text_length(updates))
         if self.combine is None:
             x[key] = updates
         elif isinstance(function := FUNCTIONS[self.combine].reference, np.ufunc):
             function.at(x, key[:-1], updates)
         else:
             for place, update in zip(np.arange(x.size).reshape(x.shape)[key].flat, updates.reshape(-1, 1)):
+                check_time()
                 x.flat[place] = function(x.flat[place : place + 1], update)[0]
         return x

@@ -13,7 +13,11 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import BOOL, COMPLEX, COMPLEX128, FLOAT64, INEXACT, Array, DType
 from opweave.ir.primitive import Primitive, Requirement, check, common_dtype
+from opweave.ir.prims.locks import fork_safe_lock
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
+
+_HIDING_WARNINGS = fork_safe_lock()
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,10 @@ class MatrixFunction(Primitive):
         stacks = [each.astype(wide).reshape(count, *each.shape[-2:]) for each in operands]
         types = self.result_types(last.dtype, *last.shape[-2:])
         results = [np.empty((count, *each.shape), each.dtype) for each in types]  # type: ignore[type-var]
-        succeeded = np.ones(count, BOOL)
-        pending = [(0, count)] * bool(count)
+        succeeded = np.ones(count * self.can_fail, BOOL)
+        pending = [(0, count)] * any(each.size for each in (*results, succeeded))
         while pending:  # A failure spoils a whole stack, so halving finds the matrices that caused it.
+            check_time()
             start, end = pending.pop()
             if (found := self._attempt([stack[start:end] for stack in stacks])) is not None:
                 for result, part in zip(results, found, strict=True):
@@ -70,7 +75,7 @@ class MatrixFunction(Primitive):
             elif end - start > 1:
                 pending += [(start, (start + end) // 2), ((start + end) // 2, end)]
             else:
-                succeeded[start] = False
+                succeeded[start:end] = False
                 for result in results:
                     result[start] = complex(np.nan, np.nan) if result.dtype in COMPLEX else np.nan
         return tuple(each.reshape(batch + each.shape[1:]) for each in results + [succeeded] * self.can_fail)
@@ -116,6 +121,24 @@ class LogDeterminant(MatrixFunction):
         return tuple(np.where(has_nan, np.nan, each) for each in np.linalg.slogdet(stacks[0]))
 
 
+def _logarithm(matrix: Array) -> Array:
+    """By inverse scaling and squaring. SciPy's never ends once it overflows, and draws from NumPy's global stream."""
+    from scipy import linalg
+
+    form, vectors = linalg.schur(matrix, "complex")
+    root, identity, halvings = form, np.eye(len(form)), 0
+    while not np.abs(root - identity).sum(0).max() < 0.25:
+        if not (np.isfinite(root).all() and root.diagonal().all()) or halvings == 1023:
+            raise np.linalg.LinAlgError
+        root, halvings = linalg.sqrtm(root), halvings + 1
+    # log(I + X) is the integral of X / (I + t X) for t from 0 to 1. So near to I, eight points are exact.
+    near, (points, weights) = root - identity, np.polynomial.legendre.leggauss(8)
+    terms = (linalg.solve_triangular(identity + near * (at + 1) / 2, near) for at in points)
+    result = sum(map(np.multiply, terms, weights)) * 2.0 ** (halvings - 1)
+    np.fill_diagonal(result, np.log(form.diagonal()))  # Taking 1 from the roots lost digits.
+    return vectors @ result @ vectors.conj().T
+
+
 @dataclass(frozen=True)
 class AnalyticFunction(MatrixFunction):
     """The principal value. It is NaN for a real matrix whose result is not real."""
@@ -130,8 +153,10 @@ class AnalyticFunction(MatrixFunction):
         [matrices] = stacks
         if matrices.size == 0:
             return (matrices,)
-        with warnings.catch_warnings(action="ignore"):  # Of matrices that are singular, or nearly so.
-            results = np.stack([getattr(linalg, self.function)(matrix) for matrix in matrices])
+        function = _logarithm if self.function == "logm" else getattr(linalg, self.function)
+        # SciPy warns of matrices that are singular. Two threads that hid that at once could leave all warnings off.
+        with _HIDING_WARNINGS, warnings.catch_warnings(action="ignore"):
+            results = np.stack(list(map(function, matrices)))
         if matrices.dtype in COMPLEX or results.dtype not in COMPLEX:
             return (results,)
         is_real = np.abs(results.imag).max((1, 2), keepdims=True) <= 1e-10 * np.abs(results).max((1, 2), keepdims=True)

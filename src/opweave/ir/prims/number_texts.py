@@ -12,6 +12,7 @@ import numpy as np
 from opweave.errors import InvalidInputError
 from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, STRING, UINT64, Array, DType, dtype_name
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import reserve, text_length
 from opweave.ir.prims.byte_strings import shown, strings_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.types import TensorType
@@ -86,6 +87,7 @@ class Printf(Primitive):
     def reference(self, x: Array) -> Array:
         sizes = (b"%d" % self.width if self.width else b"") + (b".%d" % self.precision if self.precision >= 0 else b"")
         flat = x.ravel()
+        reserve(x.size * self.width + (text_length(x) if x.dtype == STRING else x.size * self.precision))
         texts = strings_of(map((b"%" + self.flag + sizes + self.conversion).__mod__, flat.tolist()))
         if x.dtype == FLOAT64:  # Python would pad these with zeros, and drop the sign of NaN.
             for at in np.flatnonzero(~np.isfinite(flat)):

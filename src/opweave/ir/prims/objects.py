@@ -15,6 +15,7 @@ from opweave.ir.dtypes import Array, DType
 from opweave.ir.lists import LIST, ItemList, rows_of
 from opweave.ir.objects import OPTIONAL, Maybe, Nothing
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import VIEW_BYTES, reserve
 from opweave.ir.types import Type, as_content
 
 
@@ -128,6 +129,7 @@ class MakeList(Record):
 
     def reference(self: Any, *given: Array) -> ItemList:
         store, mask, sizes, count = self.fields(given)
+        reserve(8 * int(count) if store is None else VIEW_BYTES * (len(store) if count is None else int(count)))
         if store is None:
             return ItemList(self.dtype, self.declared, self.limit, (None,) * int(count))
         rows = rows_of(store if count is None else store[: int(count)])

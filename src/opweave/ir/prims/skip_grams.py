@@ -10,8 +10,10 @@ import numpy as np
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import STRING, Array
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import OBJECT_BYTES, reserve
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 
 
 def _words(text: bytes) -> list[bytes]:
@@ -48,7 +50,11 @@ class SkipGrams(Primitive):
         runs: list[tuple[int, ...]] = [(at,) for at in range(len(words))]
         kept = runs * (self.shortest == 1)
         for length in range(2, self.longest + 1):
-            runs = [(*run, at) for run in runs for at in range(run[-1] + 1, min(run[-1] + 2 + self.gap, len(words)))]
+            check_time()
+            nexts = [range(run[-1] + 1, min(run[-1] + 2 + self.gap, len(words))) for run in runs]
+            reserve((len(kept) + sum(map(len, nexts))) * (OBJECT_BYTES + 8 * length))
+            runs = [(*run, at) for run, places in zip(runs, nexts) for at in places]
             kept += runs * (length >= self.shortest)
+        reserve(sum(len(words[at]) for run in kept for at in run))
         kept.sort(key=lambda run: (*run, len(words)))
         return np.array([b" ".join(words[at] for at in run) for run in kept], STRING)

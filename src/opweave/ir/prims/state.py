@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from opweave.ir.containers import ObjectType
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, STRING, Array
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import reserve
 from opweave.ir.types import TensorType, TokenType, Type
 
 RESHAPED = "\0reshaped"  # Another object each time that a variable takes a shape which its declaration does not cover.
@@ -72,6 +74,8 @@ class ReadVariable(Stateful):
     def _blank(self, wanted: TensorType) -> Array:
         """Zeros take no memory until they are read, and an initialiser does not read them."""
         shape: Any = wanted.shape
+        if wanted.dtype == STRING:
+            reserve(math.prod(shape) * STRING.itemsize)
         try:
             return np.full(shape, b"", STRING) if wanted.dtype == STRING else np.zeros(shape, wanted.dtype)
         except (MemoryError, ValueError):

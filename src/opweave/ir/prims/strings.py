@@ -15,6 +15,7 @@ from opweave.ir import regex
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, FLOAT64, INT64, STRING, UINT8, UINT64, Array, DType, dtype_name
 from opweave.ir.primitive import Primitive, check, common_dtype
+from opweave.ir.prims.budget import reserve, text_length, texts_of
 from opweave.ir.types import TensorType
 
 Alphabet = Literal["ascii", "unicode", "turkic"]
@@ -33,7 +34,8 @@ def check_strings(*types: TensorType) -> None:
 
 
 def _each(function: Callable[[Any], Any], x: Array, dtype: DType) -> Array:
-    return np.fromiter(map(function, x.ravel().tolist()), dtype, x.size).reshape(x.shape)
+    items = texts_of(x) if x.dtype == STRING else x.ravel().tolist()
+    return np.fromiter(map(function, items), dtype, x.size).reshape(x.shape)
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,11 @@ class JoinStrings(Primitive):
         return TensorType(STRING, tuple(n if m == 1 else m for m, n in zip(a.shape, b.shape, strict=True)))
 
     def reference(self, a: Array, b: Array) -> Any:
+        reserve(sum(map(text_length, np.broadcast_arrays(a, b))))
         return a + b
 
 
-@functools.cache
+@functools.lru_cache(maxsize=1 << 16)
 def _recased(character: str, upper: bool, alphabet: Alphabet) -> str:
     if alphabet == "ascii" and not character.isascii():
         return character
@@ -164,8 +167,9 @@ class Splitting(Primitive):
         return TensorType(self.padding.dtype, (*x.shape, self.width.dim)), TensorType(INT64, x.shape)
 
     def reference(self, x: Array) -> tuple[Array, Array]:
-        rows = [self.parts(text) for text in x.flat]
+        rows = list(map(self.parts, texts_of(x, STRING.itemsize)))
         counts = np.fromiter(map(len, rows), INT64, x.size)
+        reserve(x.size * int(counts.max(initial=0)) * self.padding.itemsize)
         table = np.full((x.size, counts.max(initial=0)), self.padding)
         for at, row in enumerate(rows):
             table[at, : len(row)] = row

@@ -17,9 +17,11 @@ from opweave.errors import InvalidInputError
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import INT64, STRING, Array, DType
 from opweave.ir.primitive import Primitive
+from opweave.ir.prims.budget import reserve, text_length, texts_of
 from opweave.ir.prims.byte_strings import strings_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 
 
 def end_to_end(rows: Sequence[Sequence[Any]], dtype: DType) -> tuple[Array, Array]:
@@ -51,7 +53,7 @@ class _Tokenise(Primitive):
         return TensorType(STRING, (self.total.dim,)), TensorType(INT64, (x.size + 1,))
 
     def reference(self, x: Array, separator: Array) -> tuple[Array, Array]:
-        return end_to_end(list(map(self.splitter(separator.item()), x.tolist())), STRING)
+        return end_to_end(list(map(self.splitter(separator.item()), texts_of(x, STRING.itemsize))), STRING)
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class JoinRows(Primitive):
         return TensorType(STRING, x.shape[:1])
 
     def reference(self, x: Array, separator: Array) -> Array:
+        reserve(text_length(x) + x.size * len(separator.item()))
         return strings_of(map(separator.item().join, x.tolist()))
 
 
@@ -107,7 +110,9 @@ class JoinRagged(Primitive):
         return TensorType(STRING, (splits.size - 1, x.shape[1]))
 
     def reference(self, x: Array, splits: Array, separator: Array) -> Array:
-        joined = strings_of(separator.item().join(row) for column in x.T for row in rows_of(column, splits))
+        reserve(text_length(x) + x.size * len(separator.item()))
+        columns = x.T if splits.size > 1 else ()
+        joined = strings_of(separator.item().join(row) for column in columns for row in rows_of(column, splits))
         return joined.reshape(x.shape[1], splits.size - 1).T
 
 
@@ -133,7 +138,21 @@ class JoinNeighbours(Primitive):
     def reference(self, tokens: Array, splits: Array) -> tuple[Array, Array]:
         if not tokens.size:  # Then not even the pads are joined.
             return tokens, splits
+        reserve(self._most_bytes(tokens, rows=splits.size - 1))
         return end_to_end(list(map(self._ngrams, rows_of(tokens, splits))), STRING)
+
+    def _pads_for(self, width: int) -> int:
+        return width - 1 if self.pad_count < 0 else min(self.pad_count, width - 1)
+
+    def _most_bytes(self, tokens: Array, rows: int) -> int:
+        """A token or a pad is in at most `width` n-grams of each width, and there are no more of those than starts."""
+        each = len(self.separator) + STRING.itemsize
+        text, pair = text_length(tokens) + tokens.size * each, sum(map(len, self.pads)) + 2 * each
+        total = text + rows * pair * self.pad_count if self.keeps_short and self.pad_count > 0 else 0
+        for width in self.widths:
+            pads = self._pads_for(width)
+            total += max(min(width, tokens.size + 2 * pads - width + 1), 1) * (text + rows * pair * pads)
+        return total
 
     def _padded(self, row: list[bytes], count: int) -> list[bytes]:
         return [self.pads[0]] * count + row + [self.pads[1]] * count
@@ -141,9 +160,10 @@ class JoinNeighbours(Primitive):
     def _ngrams(self, row: list[bytes]) -> list[bytes]:
         found: list[bytes] = []
         for width in self.widths:
-            padded = self._padded(row, width - 1 if self.pad_count < 0 else min(self.pad_count, width - 1))
-            if width <= len(padded):
-                found += map(self.separator.join, zip(*(padded[at:] for at in range(width))))
+            check_time()
+            padded = self._padded(row, self._pads_for(width))
+            if (starts := len(padded) - width + 1) > 0:
+                found += map(self.separator.join, zip(*(padded[at : at + starts] for at in range(width))))
         if found or not (row and self.keeps_short):
             return found
         if self.pad_count < 0:

@@ -55,7 +55,7 @@ class Interpreter:
                 slots.update(zip(step.outputs, _execute(step, operands, bindings, slots.values())))
             except InvalidInputError as error:
                 raise InvalidInputError(located(step.origins, error)) from None
-            except MemoryError as error:
+            except (MemoryError, OutOfMemoryError) as error:
                 raise OutOfMemoryError(located(step.origins, error)) from None
             for slot in step.last_uses:
                 del slots[slot]
