@@ -190,6 +190,8 @@ class RunLoop:
         if not rows:
             known = declared if isinstance(declared, TensorType) else TensorType(FLOAT32, (0,))
             return np.empty([dims.evaluate(size, call.bindings) for size in known.shape], known.dtype)
+        if any(isinstance(row, list | dict | None) for row in rows):
+            raise InvalidInputError(located(self.origins, "the loop gave a row that is no tensor, so it has no stack."))
         if odd := [row.shape for row in rows if row.shape != rows[0].shape]:
             from opweave.ir.prims.control import ROWS_DIFFER
 

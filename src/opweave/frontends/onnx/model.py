@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto, helper
 
 import opweave.frontends.onnx.operators  # noqa: F401  Importing registers the translations.
-from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, printable, quoted
+from opweave.errors import InvalidModelError, OpweaveError, printable, quoted
 from opweave.frontends.files import Files
 from opweave.frontends.onnx.block_size import note_block_size
+from opweave.frontends.onnx.declarations import read_input_spec, read_spec
+from opweave.frontends.onnx.functions import Functions, called_by, check_inlined_size
 from opweave.frontends.onnx.signatures import NodeContext, call_translation
-from opweave.frontends.onnx.tensors import onnx_dtype, read_sparse_tensor, read_tensor
-from opweave.frontends.onnx.wire import parse_model
+from opweave.frontends.onnx.tensors import TensorReader
+from opweave.frontends.onnx.wire import parse_model, text
 from opweave.frontends.registry import find_translation, versions_of
-from opweave.frontends.source import Operation, SourceGraph, SourceModel, TensorSpec, unsupported_operators
+from opweave.frontends.source import Operation, SourceGraph, SourceModel, unsupported_operators
 from opweave.frontends.translation import Scope
 from opweave.ir.graph import Value
 from opweave.ir.origins import SourceNode
-from opweave.limits import beyond, current_limits
 
 
 def read_onnx(files: Files) -> SourceModel:
@@ -31,10 +31,11 @@ def read_onnx(files: Files) -> SourceModel:
         if not model.opset_import and model.ir_version >= 3:
             raise InvalidModelError("it names no operator set, so it is truncated or damaged.")
         functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-        reader = _Reader(files, _opsets(model.opset_import) or {"": 1}, functions)
+        check_inlined_size(model.graph.node, functions)
+        reader = _Reader(files, TensorReader(files), _opsets(model.opset_import) or {"": 1}, functions)
         graph = reader.graph(model.graph, raw_data)
-        inputs = [_input_spec(each) for each in model.graph.input]
-        outputs = tuple(map(_spec, model.graph.output))
+        inputs = [read_input_spec(each) for each in model.graph.input]
+        outputs = tuple(map(read_spec, model.graph.output))
     except OpweaveError as error:
         raise files.named_in(error) from None
     if reader.unsupported:
@@ -49,84 +50,47 @@ def read_onnx(files: Files) -> SourceModel:
 
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else _text(name)
+    return "" if name == "ai.onnx" else text(name)
 
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(each.domain): each.version for each in imports}
 
 
-def _text(name: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
-
-
 def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(map(_text, names))
-
-
-def _spec(value: ValueInfoProto) -> TensorSpec:
-    declared, containers, key_dtype = value.type, [], None
-    while (kind := declared.WhichOneof("value")) in ("optional_type", "sequence_type", "map_type"):
-        containers.append(kind.removesuffix("_type"))
-        if kind == "map_type":
-            key_dtype, declared = onnx_dtype(declared.map_type.key_type), declared.map_type.value_type
-        else:
-            declared = getattr(declared, kind).elem_type
-    tensor = declared.tensor_type
-    sizes = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _text(dim.dim_param) or None
-        for dim in tensor.shape.dim
-    ]
-    dtype = onnx_dtype(tensor.elem_type) if tensor.elem_type else None
-    shape = tuple(sizes) if tensor.HasField("shape") else None
-    return TensorSpec(_text(value.name), dtype, shape, containers=tuple(containers), key_dtype=key_dtype)
-
-
-def _input_spec(value: ValueInfoProto) -> TensorSpec:
-    spec, kind = _spec(value), value.type.WhichOneof("value")
-    if kind in ("sparse_tensor_type", "opaque_type"):
-        raise UnsupportedError(f"input {quoted(spec.name)} has a {kind.replace('_', ' ')}, which no operator takes.")
-    if "map" in spec.containers[:-1] or ("map" in spec.containers and spec.dtype is None):
-        raise UnsupportedError(f"input {quoted(spec.name)} is a map whose values are not numbers or strings.")
-    return spec
+    return tuple(map(text, names))
 
 
 @dataclass(frozen=True)
 class _Reader:
     files: Files
+    tensors: TensorReader
     opsets: Mapping[str, int]
-    functions: Mapping[tuple[str, str, str], FunctionProto]
+    functions: Functions
     arguments: Mapping[str, Any] = field(default_factory=dict)  # The attributes of the function being read.
-    depth: int = 0
+    absent: frozenset[str] = frozenset()  # Its inputs that the call leaves out.
     unsupported: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    nodes_read: Iterator[int] = field(default_factory=itertools.count)  # A function is read anew for each call.
-
-    def nested(self, **changes: Any) -> _Reader:
-        if self.depth >= current_limits().nesting:
-            raise InvalidModelError(f"the nesting of its subgraphs and functions is {beyond('nesting')}.")
-        return replace(self, depth=self.depth + 1, **changes)
 
     def graph(self, graph: GraphProto, raw_data: Sequence[memoryview | None] = ()) -> SourceGraph:
         stored = zip(graph.initializer, raw_data or [None] * len(graph.initializer))
-        constants = {_text(tensor.name): read_tensor(tensor, self.files, raw) for tensor, raw in stored}
+        constants = {text(tensor.name): self.tensors.dense(tensor, raw) for tensor, raw in stored}
         for sparse in graph.sparse_initializer:
-            constants[_text(sparse.values.name)] = read_sparse_tensor(sparse, self.files)
+            constants[text(sparse.values.name)] = self.tensors.sparse(sparse)
         note_block_size(graph.node, constants)
         inputs = tuple(name for name in _names(each.name for each in graph.input) if name not in constants)
         outputs = _names(each.name for each in graph.output)
-        declared = {spec.name: spec for spec in map(_spec, (*graph.input, *graph.output))}
-        return SourceGraph(inputs, outputs, [self.operation(node) for node in graph.node], constants, declared)
+        declared = {spec.name: spec for spec in map(read_spec, (*graph.input, *graph.output))}
+        reader = replace(self, absent=self.absent.difference(inputs, constants))
+        return SourceGraph(inputs, outputs, list(map(reader.operation, graph.node)), constants, declared)
 
     def operation(self, node: NodeProto) -> Operation:
-        domain, op, inputs, outputs = _domain(node.domain), _text(node.op_type), _names(node.input), _names(node.output)
+        domain, op, outputs = _domain(node.domain), text(node.op_type), _names(node.output)
+        inputs = tuple("" if name in self.absent else name for name in _names(node.input))
         opset, title = self.opsets.get(domain), printable(f"{domain or 'ONNX'} {op}")
-        name = _text(node.name) or next(filter(None, outputs), op)
+        name = text(node.name) or next(filter(None, outputs), op)
         source = SourceNode(self.files.name, name, op, title if opset is None else f"{title}, opset {opset}")
-        if next(self.nodes_read) >= current_limits().nodes:
-            raise UnsupportedError(f"its nodes number {beyond('nodes')}.")
         attributes = self.attributes(node.attribute)
-        if function := self.functions.get((node.domain, node.op_type, node.overload)):
+        if function := self.functions.get(called_by(node)):
             return self.call(function, source, inputs, outputs, attributes)
         found = None if opset is None else find_translation("onnx", domain, op, opset)
         if found is None:
@@ -137,7 +101,7 @@ class _Reader:
 
         def translate(scope: Scope, values: Sequence[Value | None]) -> Sequence[Value]:
             assert found is not None
-            return call_translation(found.function, NodeContext(scope, output_count), values, attributes)
+            return call_translation(found.function, NodeContext(scope, output_count, len(outputs)), values, attributes)
 
         subgraphs = tuple(each for each in attributes.values() if isinstance(each, SourceGraph))
         return Operation(source, inputs, outputs, translate, subgraphs)
@@ -154,13 +118,11 @@ class _Reader:
             counts = f"{len(function.input)} inputs and {len(function.output)} outputs"
             raise InvalidModelError(f"{source}:\n  it has more than its function's {counts}.")
         arguments = {**self.attributes(function.attribute_proto), **attributes}
-        reader = self.nested(opsets={**self.opsets, **_opsets(function.opset_import)}, arguments=arguments)
         given = tuple(formal for formal, actual in zip(_names(function.input), inputs) if actual)
-        absent = set(_names(function.input)) - set(given)
-        operations = [
-            replace(operation, inputs=tuple("" if name in absent else name for name in operation.inputs))
-            for operation in map(reader.operation, function.node)
-        ]
+        opsets = {**self.opsets, **_opsets(function.opset_import)}
+        absent = frozenset(_names(function.input)) - set(given)
+        reader = replace(self, opsets=opsets, arguments=arguments, absent=absent)
+        operations = list(map(reader.operation, function.node))
         body = SourceGraph(given, _names(function.output[: len(outputs)]), operations, {})
 
         def translate(scope: Scope, values: Sequence[Value | None]) -> Sequence[Value]:
@@ -170,7 +132,7 @@ class _Reader:
 
     def attributes(self, attributes: Iterable[AttributeProto]) -> dict[str, Any]:
         # A name that starts with two underscores is a tool's own note.
-        values = {_text(each.name): self.attribute(each) for each in attributes if _text(each.name)[:2] != "__"}
+        values = {text(each.name): self.attribute(each) for each in attributes if text(each.name)[:2] != "__"}
         return {name: value for name, value in values.items() if value is not None}
 
     def attribute(self, attribute: AttributeProto) -> Any:
@@ -178,18 +140,18 @@ class _Reader:
             return self.arguments.get(attribute.ref_attr_name)
         match attribute.type:
             case AttributeProto.TENSOR:
-                return read_tensor(attribute.t, self.files)
+                return self.tensors.dense(attribute.t)
             case AttributeProto.SPARSE_TENSOR:
-                return read_sparse_tensor(attribute.sparse_tensor, self.files)
+                return self.tensors.sparse(attribute.sparse_tensor)
             case AttributeProto.GRAPH:
-                return self.nested().graph(attribute.g)
+                return self.graph(attribute.g)
             case AttributeProto.TYPE_PROTO:
-                return _spec(ValueInfoProto(type=attribute.tp))
+                return read_spec(ValueInfoProto(type=attribute.tp))
             case AttributeProto.STRING:
-                return _text(attribute.s)
+                return text(attribute.s)
             case AttributeProto.STRINGS:
-                return tuple(map(_text, attribute.strings))
+                return tuple(map(text, attribute.strings))
             case AttributeProto.UNDEFINED:
-                raise InvalidModelError(f"attribute {quoted(_text(attribute.name))} has no type.")
+                raise InvalidModelError(f"attribute {quoted(text(attribute.name))} has no type.")
         value = helper.get_attribute_value(attribute)
         return tuple(value) if isinstance(value, list) else value

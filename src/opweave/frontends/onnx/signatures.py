@@ -18,6 +18,7 @@ from opweave.frontends.calling import checked_inputs, parameters_of
 from opweave.frontends.registry import Translation, register
 from opweave.frontends.source import SourceGraph, TensorSpec
 from opweave.frontends.translation import Scope
+from opweave.ir.containers import ContainerType
 from opweave.ir.graph import Graph, Value
 
 Ints: TypeAlias = tuple[int, ...]
@@ -46,7 +47,8 @@ ATTRIBUTE_KINDS: dict[str, tuple[Any, bool]] = {
 @dataclass(frozen=True)
 class NodeContext:
     scope: Scope
-    output_count: int
+    output_count: int  # Up to the last that has a name.
+    listed_outputs: int
 
     @property
     def graph(self) -> Graph:
@@ -77,7 +79,13 @@ def call_translation(
     # An attribute is a float32, and so is its default: it shows in float64 models.
     defaults = {name: float(np.float32(each.default)) for name, each in keywords.items() if type(each.default) is float}
     flags = {name: _flag(name, value) for name, value in attributes.items() if keywords[name].annotation == "bool"}
-    results = function(*inputs, **{**defaults, **attributes, **flags}, **({"node": node} if "node" in keywords else {}))
+    context = {"node": node} if "node" in keywords else {}
+    try:
+        results = function(*inputs, **{**defaults, **attributes, **flags, **context})
+    except AttributeError as error:
+        if not isinstance(error.obj, ContainerType):  # The type rules of most primitives take a tensor for granted.
+            raise
+        raise InvalidModelError(f"a tensor is needed here, but the value is of type {error.obj}.") from None
     results = [results] if isinstance(results, Value) else results
     if len(results) < node.output_count:
         raise InvalidModelError(f"it has {node.output_count} outputs, but gives at most {len(results)}.")

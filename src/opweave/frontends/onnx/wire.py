@@ -28,6 +28,11 @@ def parse_model(content: memoryview) -> tuple[ModelProto, list[memoryview | None
     return model, raw_data
 
 
+def text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
 def _separate(message: memoryview, number: int) -> tuple[bytes, list[memoryview]]:
     """A message without one field, and that field's values."""
     rest, values = [], []

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.operators.casts import cast
@@ -45,6 +43,7 @@ def cast_map(mapping: Value, *, cast_to: str = "TO_FLOAT", map_form: str = "DENS
         least = ops.to_dim(ops.reduce_min(keys))
         mapping.graph.require(dims.at_most(0, least), "a key is {}, but none may be negative.", least)
         # Keys from max_map on all land in one more place, which is cut off.
-        blank = mapping.graph.constant(np.full(max_map + 1, "0.f" if values.dtype == STRING else 0, values.dtype))
+        zero = mapping.graph.constant("0.f" if values.dtype == STRING else 0, values.dtype)
+        blank = ops.broadcast_to(zero, [max_map + 1])
         values = ops.narrow(ops.scatter(blank, [ops.minimum(keys, max_map)], values), 0, 0, max_map)
     return ops.unsqueeze(values, [0])

@@ -100,7 +100,8 @@ def svm_classifier(
 
     kernels = _kernels(x, as_matrix(x, support_vectors, vectors, "support_vectors"), kernel_type, kernel_params)
     weights = as_matrix(x, _first("coefficients", coefficients, (classes - 1) * vectors), classes - 1, "coefficients")
-    scores = svm.pair_scores(kernels, weights, vectors_per_class) + per_pair("rho", rho)
+    offsets = per_pair("rho", rho)  # This comes first, because it bounds the number of pairs by the file's size.
+    scores = svm.pair_scores(kernels, weights, vectors_per_class) + offsets
     label = ops.gather(labels, [svm.most_voted(scores, classes)])
     if prob_a or prob_b:
         first_wins = nn.sigmoid(-(scores * per_pair("prob_a", prob_a) + per_pair("prob_b", prob_b)))

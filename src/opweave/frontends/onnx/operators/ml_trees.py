@@ -15,6 +15,7 @@ from opweave.frontends.onnx.signatures import Floats, Ints, Strings, one_of, onn
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, FLOAT64, INT64, Array
 from opweave.ir.graph import Value
+from opweave.ir.prims.budget import reserve
 from opweave.ops import trees
 
 # Whether the true branch is taken when the feature is less than the threshold, equal, greater, or unordered.
@@ -149,6 +150,7 @@ class _Votes:
         neutral, combine, reduce = AGGREGATES[one_of("aggregate_function", aggregate, list(AGGREGATES))]
         places = np.array([nodes.place(*key, f"{prefix}_nodeids") for key in zip(self.tree_ids, self.node_ids)])
         dtype = FLOAT64 if FLOAT64 in (x.dtype, self.weights.dtype) else FLOAT32
+        reserve(len(nodes.places) * count * (dtype.itemsize + 1))
         table = np.full((len(nodes.places), count), neutral, dtype)
         # Where there is one score, ONNX Runtime reads only the first weight of a leaf.
         used = np.unique(places, return_index=True)[1] if is_one_target else slice(None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import count_of
 from opweave.frontends.onnx.operators.windows import checked_list, explicit_sliding, spatial_shape
 from opweave.frontends.onnx.signatures import Ints, one_of, onnx_op
 from opweave.ir import dims
@@ -52,7 +53,7 @@ def columns_to_image(
 ) -> Value:
     if x.rank != 3:
         raise InvalidModelError(f"the input is {x.type}, but it must have 3 axes.")
-    rank = len(strides) or len(dilations) or len(pads) // 2 or ops.decide(x.graph, image_shape.size)
+    rank = len(strides) or len(dilations) or len(pads) // 2 or count_of(image_shape, "image_shape")
     space, window = _sizes(image_shape, rank, "image_shape"), _sizes(block_shape, rank, "block_shape")
     return placement.overlap_add(x, space, window, explicit_sliding(rank, "NOTSET", pads, strides, dilations))
 

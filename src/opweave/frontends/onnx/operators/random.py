@@ -132,10 +132,11 @@ def dropout(
 ) -> Sequence[Value]:
     if training_mode is None:
         return _all_kept(node.graph, x)
+    is_training = checks.single(training_mode, "training_mode")
     if seed is not None:  # Training would be a fallback, which should not count against runs that only infer.
         ops.static(training_mode)
     return control.cond(
-        node.graph.adopt(checks.single(training_mode, "training_mode")),
+        node.graph.adopt(is_training),
         lambda graph: _dropped(graph, x, ratio or graph.constant(0.5, FLOAT32), seed),
         lambda graph: _all_kept(graph, x),
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.declarations import check_maps
 from opweave.frontends.onnx.signatures import NodeContext, onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
 from opweave.frontends.source import SourceGraph, TensorSpec, container_type
@@ -92,6 +93,7 @@ def optional(content: Value | None = None, *, type: TensorSpec | None = None, no
         return containers.make_optional(node.graph, content)
     if type is None:
         raise InvalidModelError("it needs an input or the attribute type, but has neither.")
+    check_maps(type, "the type")
     return containers.make_optional(node.graph, container_type(type))
 
 

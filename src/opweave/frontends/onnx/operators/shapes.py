@@ -9,12 +9,13 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.inputs import check_rank
+from opweave.frontends.onnx.inputs import check_rank, count_of, dims_of
 from opweave.frontends.onnx.signatures import Floats, Ints, NodeContext, Strings, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import FLOAT32, INT64, STRING, Array
-from opweave.ir.graph import Value
+from opweave.ir.graph import MAX_RANK, Value
+from opweave.ops import checks
 
 
 @onnx_op("Constant", since=1)
@@ -46,7 +47,7 @@ def constant(
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
     check_rank(shape, "the shape", 0, 1)
     fill = shape.graph.constant(np.float32(0) if value is None else value)
-    return ops.broadcast_to(ops.reshape(fill, ()), ops.to_dims(shape))
+    return ops.broadcast_to(ops.reshape(fill, ()), dims_of(shape, "the shape"))
 
 
 @onnx_op("Identity", since=1)
@@ -72,8 +73,9 @@ def reshape_by_attribute(x: Value, *, shape: Ints = (), consumed_inputs: Ints = 
 @onnx_op("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
     check_rank(shape, "the shape", 0, 1)
+    count = count_of(shape, "the shape")
     if shape.symbolic is None and shape.constant is None:
-        return ops.reshape_by_tensor(x, shape if allowzero else _keeping_sizes(x, shape))
+        return ops.reshape_by_tensor(x, shape if allowzero else _keeping_sizes(x, shape, count))
     sizes = list(ops.to_dims(shape))
     for axis, size in enumerate(() if allowzero else sizes[: x.rank]):
         # A 0 means "keep this size". A size taken from a shape is left alone: if it is 0, that is what was meant.
@@ -82,8 +84,7 @@ def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
     return ops.reshape_inferring(x, sizes)
 
 
-def _keeping_sizes(x: Value, shape: Value) -> Value:
-    count = ops.decide(x.graph, shape.size)
+def _keeping_sizes(x: Value, shape: Value, count: int) -> Value:
     sizes = ops.reshape(shape, [count])
     return ops.where(ops.equal(sizes, 0), x.graph.from_dims((*x.shape, *[0] * count)[:count], shape.dtype), sizes)
 
@@ -123,12 +124,13 @@ def transpose(x: Value, *, perm: Ints | None = None) -> Value:
 @onnx_op("Expand", since=8)
 def expand(x: Value, shape: Value) -> Value:
     check_rank(shape, "the shape", 0, 1)
-    return ops.broadcast_with(x, ops.to_dims(shape))
+    return ops.broadcast_with(x, dims_of(shape, "the shape"))
 
 
 @onnx_op("Tile", since=1, through=5)
 def tile_one_axis(x: Value, count: Value, axis: Value) -> Value:
     # These opsets give both numbers the float type of the data.
+    checks.single(axis, "axis")
     return ops.tile(x, int(ops.static(axis).item()), ops.to_dim(ops.cast(count, INT64)))
 
 
@@ -189,7 +191,7 @@ def split_by_attribute(
     x: Value, sizes: Value | None = None, *, axis: int = 0, split: Ints = (), node: NodeContext
 ) -> list[Value]:
     # Opset 1 also takes the sizes as an input, in the float type of the data.
-    return _split(x, axis, split if sizes is None else ops.to_dims(ops.cast(sizes, INT64)), node.output_count)
+    return _split(x, axis, split if sizes is None else ops.cast(sizes, INT64), node.listed_outputs)
 
 
 @onnx_op("Split", since=13)
@@ -197,7 +199,7 @@ def split(
     x: Value, sizes: Value | None = None, *, axis: int = 0, num_outputs: int | None = None, node: NodeContext
 ) -> list[Value]:
     if num_outputs is None:
-        return _split(x, axis, () if sizes is None else ops.to_dims(sizes), node.output_count)
+        return _split(x, axis, sizes or (), node.listed_outputs)
     if sizes is not None:
         raise InvalidModelError("it has both num_outputs and an input of sizes, but it may have only one of them.")
     if num_outputs < 1:
@@ -208,7 +210,8 @@ def split(
     return [ops.narrow(x, axis, start, stop - start) for start, stop in itertools.pairwise(edges)]
 
 
-def _split(x: Value, axis: int, sizes: Sequence[Dim], count: int) -> list[Value]:
+def _split(x: Value, axis: int, given: Value | Ints, count: int) -> list[Value]:
+    sizes = dims_of(given, "split", count) if isinstance(given, Value) else given
     return ops.split(x, axis, sizes or [x.shape[ops.normalize_axis(axis, x.rank)] // count] * count)
 
 
@@ -226,9 +229,10 @@ def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, step
         # Bounds cut from a table of offsets could be empty, and would then leave the first axis whole.
         starts, ends = ops.require_shape(starts, ends.shape, "starts"), ops.cast(ends, INT64)
         starts, ends = (ops.pad(each, [0], [1 - each.size], fill) for each, fill in ((starts, 0), (ends, 2**62)))
-    first = ops.to_dims(starts)
+    first = dims_of(starts, "starts")
     chosen = range(len(first)) if axes is None else ops.static_ints(axes)
-    return _slice(x, chosen, first, ops.to_dims(ends), (1,) * len(first) if steps is None else ops.to_dims(steps))
+    strides = (1,) * len(first) if steps is None else dims_of(steps, "steps")
+    return _slice(x, chosen, first, dims_of(ends, "ends"), strides)
 
 
 def _at_most_one(*vectors: Value) -> bool:
@@ -262,7 +266,7 @@ def pad(
 ) -> Value:
     chosen = range(x.rank) if axes is None else ops.normalize_axes(ops.static_ints(axes), x.rank)
     check_rank(pads, "pads", 1)
-    widths = ops.to_dims(pads)
+    widths = dims_of(pads, "pads", 2 * MAX_RANK)
     if len(widths) != 2 * len(chosen):
         raise InvalidModelError(f"pads has {len(widths)} entries, but {len(chosen)} axes need {2 * len(chosen)}.")
     before, after = dict(zip(chosen, widths)), dict(zip(chosen, widths[len(chosen) :]))
