@@ -10,7 +10,7 @@ from single_node import table_tests
 
 import opweave
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.block_size import NCHWC
+from opweave.frontends.onnx.domains import NCHWC
 from opweave.passes import optimise
 from opweave.runtime import compiler
 

@@ -13,9 +13,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import NodeProto, helper
 
+from opweave.frontends.onnx.domains import NCHWC
 from opweave.ir.dtypes import Array
 
-NCHWC = "com.microsoft.nchwc"
 MIN_FILTERS = 1024  # Fewer are no trained network, and may follow a pattern that misleads.
 MIN_DEVIATIONS = 6  # How far from chance the weights must point to one size.
 

@@ -145,7 +145,7 @@ class JoinNeighbours(Primitive):
         return width - 1 if self.pad_count < 0 else min(self.pad_count, width - 1)
 
     def _most_bytes(self, tokens: Array, rows: int) -> int:
-        """A token or a pad is in at most `width` n-grams of each width, and there are no more of those than starts."""
+        """A token or a pad is in at most `width` of the n-grams of each width."""
         each = len(self.separator) + STRING.itemsize
         text, pair = text_length(tokens) + tokens.size * each, sum(map(len, self.pads)) + 2 * each
         total = text + rows * pair * self.pad_count if self.keeps_short and self.pad_count > 0 else 0

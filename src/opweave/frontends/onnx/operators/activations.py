@@ -19,7 +19,7 @@ onnx_op("Mish", since=18)(nn.mish)
 
 
 @onnx_op_since_first("LeakyRelu")
-def leaky_relu(x: Value, *, alpha: float = 0.009999999776482582) -> Value:
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
     wide = ops.widen(x)
     return ops.cast(nn.leaky_relu(wide, x.graph.constant(alpha, wide.dtype)), x.dtype)
 
@@ -68,7 +68,7 @@ def shrink(x: Value, *, bias: float = 0, lambd: float = 0.5) -> Value:
 
 
 @onnx_op_since_first("HardSigmoid")
-def hard_sigmoid(x: Value, *, alpha: float = 0.20000000298023224, beta: float = 0.5) -> Value:
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return nn.hard_sigmoid(x, alpha, beta)
 
 

@@ -7,6 +7,7 @@ import math
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.operators.casts import float_dtype
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
@@ -17,10 +18,9 @@ from opweave.ops import attention, checks
 
 
 def _with_heads(x: Value, attribute: str, heads: int) -> Value:
+    check_rank(x, "an input", 3, 4)
     if x.rank == 4:
         return x
-    if x.rank != 3:
-        raise InvalidModelError(f"an input is {x.type}, but it must have 3 or 4 axes.")
     if heads < 1:
         raise InvalidModelError(f"an input is {x.type}, and with 3 axes {attribute} must be given and be at least 1.")
     return attention.split_heads(x, heads)

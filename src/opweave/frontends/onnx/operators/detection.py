@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import one_dim
 from opweave.frontends.onnx.operators.windows import channels_first, channels_last
 from opweave.frontends.onnx.signatures import one_of, onnx_op
 from opweave.ir.dtypes import FLOAT32, FLOATS
@@ -32,7 +33,7 @@ def non_max_suppression(
     edges = [a - b / 2, a + b / 2] if center_point_box else [ops.minimum(a, b), ops.maximum(a, b)]
 
     count = max_output_boxes_per_class
-    limit = 0 if count is None else ops.to_dim(checks.single(count, "max_output_boxes_per_class"))
+    limit = 0 if count is None else one_dim(count, "max_output_boxes_per_class")
     overlap = ops.full_like(scores, 0, ()) if iou_threshold is None else checks.single(iou_threshold, "iou_threshold")
     is_share = ops.to_dim((overlap >= 0) & (overlap <= 1))
     scores.graph.require(is_share, "iou_threshold is out of range: it must be from 0 to 1.")

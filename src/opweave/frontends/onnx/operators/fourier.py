@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import one_dim
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
-from opweave.ir.dims import Dim
 from opweave.ir.graph import Value
-from opweave.ops import checks, fourier
-
-
-def _count(x: Value, name: str) -> Dim:
-    return ops.to_dim(checks.single(x, name))
+from opweave.ops import fourier
 
 
 @onnx_op("DFT", since=17, through=19)
@@ -31,7 +27,7 @@ def dft_by_attribute(
     if dft_length is None:
         length = 2 * (x.shape[at] - 1) if onesided and inverse else x.shape[at]
     else:
-        length = _count(dft_length, "dft_length")
+        length = one_dim(dft_length, "dft_length")
         x.graph.require(dims.less(0, length), "dft_length is {}, but it must be at least 1.", length)
     return fourier.transform(x, at, length, inverse=inverse, half_spectrum=onesided)
 
@@ -45,10 +41,8 @@ def dft(
     inverse: bool = False,
     onesided: bool = False,
 ) -> Value:
-    axes = (-2,) if axis is None else ops.static_ints(axis)
-    if len(axes) != 1:
-        raise InvalidModelError(f"axis is {list(axes)}, but it must have one element.")
-    return dft_by_attribute(x, dft_length, axis=axes[0], inverse=inverse, onesided=onesided)
+    at = -2 if axis is None else ops.static_axis(axis)
+    return dft_by_attribute(x, dft_length, axis=at, inverse=inverse, onesided=onesided)
 
 
 @onnx_op("STFT", since=17)
@@ -65,8 +59,8 @@ def stft(
     if signal.rank != 3:
         raise InvalidModelError(f"the signal is {signal.type}, but it must be [batch, samples, 1 or 2].")
     if frame_length is not None:
-        length = _count(frame_length, "frame_length")
+        length = one_dim(frame_length, "frame_length")
     else:
         length = signal.shape[1] if window is None else window.size
-    step = _count(frame_step, "frame_step")
+    step = one_dim(frame_step, "frame_step")
     return fourier.short_time_transform(signal, length, step, window, half_spectrum=onesided)

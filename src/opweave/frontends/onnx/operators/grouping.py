@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir.dtypes import FLOATS
 from opweave.ir.graph import Value
@@ -17,7 +18,7 @@ def unique(x: Value, *, axis: int | None = None, sorted: bool = True) -> list[Va
     return [found.values, found.firsts, found.groups, found.counts]
 
 
-@onnx_op("Unique", since=1, domain="com.microsoft")
+@onnx_op("Unique", since=1, domain=MICROSOFT)
 def unique_by_occurrence(x: Value) -> list[Value]:
     if x.rank != 1:
         raise InvalidModelError(f"the input is {x.type}, but it must be a vector.")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from onnx import TensorProto
+
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import ML
 from opweave.frontends.onnx.operators.casts import cast
 from opweave.frontends.onnx.signatures import Ints, Strings, one_of, onnx_op
 from opweave.ir import dims
@@ -11,7 +14,7 @@ from opweave.ir.dtypes import FLOAT32, INT64, STRING
 from opweave.ir.graph import Graph, Value
 from opweave.ops import containers
 
-CAST_TARGETS = {"TO_FLOAT": 1, "TO_INT64": 7, "TO_STRING": 8}
+CAST_TARGETS = {"TO_FLOAT": TensorProto.FLOAT, "TO_INT64": TensorProto.INT64, "TO_STRING": TensorProto.STRING}
 
 
 def _keys(graph: Graph, integers: Ints, strings: Strings) -> Value:
@@ -20,7 +23,7 @@ def _keys(graph: Graph, integers: Ints, strings: Strings) -> Value:
     return graph.constant(integers or strings, INT64 if integers else STRING)
 
 
-@onnx_op("ZipMap", since=1, domain="ai.onnx.ml")
+@onnx_op("ZipMap", since=1, domain=ML)
 def zip_map(x: Value, *, classlabels_int64s: Ints = (), classlabels_strings: Strings = ()) -> Value:
     if x.rank not in (1, 2) or x.dtype != FLOAT32:
         raise InvalidModelError(f"the input is {x.type}, but it must be a float32 vector or matrix.")
@@ -28,12 +31,12 @@ def zip_map(x: Value, *, classlabels_int64s: Ints = (), classlabels_strings: Str
     return containers.rows_as_maps(_keys(x.graph, classlabels_int64s, classlabels_strings), rows)
 
 
-@onnx_op("DictVectorizer", since=1, domain="ai.onnx.ml")
+@onnx_op("DictVectorizer", since=1, domain=ML)
 def dict_vectorizer(mapping: Value, *, int64_vocabulary: Ints = (), string_vocabulary: Strings = ()) -> Value:
     return ops.unsqueeze(containers.values_at(mapping, _keys(mapping.graph, int64_vocabulary, string_vocabulary)), [0])
 
 
-@onnx_op("CastMap", since=1, domain="ai.onnx.ml")
+@onnx_op("CastMap", since=1, domain=ML)
 def cast_map(mapping: Value, *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", max_map: int = 1) -> Value:
     keys = containers.sorted_keys(mapping)
     values = cast(containers.values_at(mapping, keys), to=CAST_TARGETS[one_of("cast_to", cast_to, list(CAST_TARGETS))])

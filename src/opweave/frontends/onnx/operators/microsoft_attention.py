@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.inputs import check_floats, check_rank, required
+from opweave.frontends.onnx.domains import MICROSOFT
+from opweave.frontends.onnx.inputs import check_floats, check_rank, one_dim, required
 from opweave.frontends.onnx.operators.microsoft_heads import attend, check_heads, with_past
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias
+from opweave.frontends.onnx.operators.microsoft_layers import add_bias
 from opweave.frontends.onnx.operators.microsoft_quantization import matmul_integer_to_float
 from opweave.frontends.onnx.signatures import Ints, NodeContext, onnx_op
 from opweave.ir.dims import Dim, Shape
@@ -90,7 +91,7 @@ def projected_attention(
         raise InvalidModelError(f"qkv_hidden_sizes is {list(qkv_hidden_sizes)}, but it must have 3 entries.")
     used = None
     if past and past_present_share_buffer:
-        used = ops.to_dim(checks.single(required(past_sequence_length, "past_sequence_length"), "past_sequence_length"))
+        used = one_dim(required(past_sequence_length, "past_sequence_length"), "past_sequence_length")
     return _attend_to_self(
         add_bias(ops.matmul(x, weights), bias),
         mask,

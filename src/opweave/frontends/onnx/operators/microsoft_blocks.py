@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias
+from opweave.frontends.onnx.operators.microsoft_layers import add_bias
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Shape

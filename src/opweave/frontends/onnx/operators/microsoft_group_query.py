@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
 from opweave.frontends.onnx.operators.microsoft_heads import check_heads, past_of
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT
 from opweave.frontends.onnx.operators.microsoft_rotary import rotated
 from opweave.frontends.onnx.operators.normalization import rms_normalization
 from opweave.frontends.onnx.signatures import NodeContext, onnx_op

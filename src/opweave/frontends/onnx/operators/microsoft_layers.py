@@ -6,18 +6,18 @@ from collections.abc import Callable
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError, quoted
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
 from opweave.frontends.onnx.operators.casts import at_least, float_dtype
+from opweave.frontends.onnx.operators.convolutions import conv
 from opweave.frontends.onnx.operators.normalization import EPSILON, rms_normalization
 from opweave.frontends.onnx.operators.products import gemm_of_matrices
-from opweave.frontends.onnx.operators.windows import conv
 from opweave.frontends.onnx.signatures import Floats, Ints, onnx_op
 from opweave.ir.dtypes import FLOAT32, INT32
 from opweave.ir.graph import Value
 from opweave.ops import checks, nn
 
-MICROSOFT = "com.microsoft"
-BERT_EPSILON = 9.999999960041972e-13
+BERT_EPSILON = 1e-12
 
 # The number of parameters, and the function that takes them.
 ACTIVATIONS: dict[str, tuple[int, Callable[..., Value]]] = {
@@ -73,7 +73,7 @@ def fast_gelu(x: Value, bias: Value | None = None) -> Value:
 
 
 @onnx_op("QuickGelu", since=1, domain=MICROSOFT)
-def quick_gelu(x: Value, *, alpha: float = 1.7020000219345093) -> Value:
+def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     check_floats(x)
     return nn.swish(x, alpha)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
+from opweave.frontends.onnx.domains import MICROSOFT
+from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, one_dim, required
 from opweave.frontends.onnx.operators.microsoft_heads import attend, check_heads, with_past
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias
+from opweave.frontends.onnx.operators.microsoft_layers import add_bias
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir.dims import Dim
 from opweave.ir.graph import Value
@@ -73,11 +74,7 @@ def multi_head_attention(
         keys, values = attention.split_heads(keys, num_heads), attention.split_heads(values, num_heads)
     new_length, present = keys.shape[2], [keys, values]
     if past_keys and past_values:
-        used = (
-            None
-            if past_sequence_length is None
-            else ops.to_dim(checks.single(past_sequence_length, "past_sequence_length"))
-        )
+        used = None if past_sequence_length is None else one_dim(past_sequence_length, "past_sequence_length")
         if cache_indirection and used is None:
             raise InvalidModelError("it has cache_indirection, which needs past_sequence_length.")
         beams = cache_indirection and _beam_sources(cache_indirection, queries.shape[0])

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.block_size import NCHWC
+from opweave.frontends.onnx.domains import NCHWC
 from opweave.frontends.onnx.inputs import check_floats, check_rank
-from opweave.frontends.onnx.operators import windows
+from opweave.frontends.onnx.operators import pools, windows
 from opweave.frontends.onnx.operators.microsoft_layers import fused_conv
 from opweave.frontends.onnx.operators.resize import resize_
 from opweave.frontends.onnx.operators.windows import channels_first, checked_list
@@ -104,7 +104,7 @@ def max_pool(
     strides: Ints = (),
     node: NodeContext,
 ) -> Value:
-    maxima, *_ = windows.max_pool(
+    maxima, *_ = pools.max_pool(
         _plain(x, block_size),
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
@@ -130,7 +130,7 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    means = windows.average_pool(
+    means = pools.average_pool(
         _plain(x, block_size),
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
@@ -150,8 +150,8 @@ def _in_blocks(function: Callable[[Value], Value]) -> Callable[..., Value]:
     return translation
 
 
-onnx_op("GlobalAveragePool", since=1, domain=NCHWC)(_in_blocks(windows.global_average_pool))
-onnx_op("GlobalMaxPool", since=1, domain=NCHWC)(_in_blocks(windows.global_max_pool))
+onnx_op("GlobalAveragePool", since=1, domain=NCHWC)(_in_blocks(pools.global_average_pool))
+onnx_op("GlobalMaxPool", since=1, domain=NCHWC)(_in_blocks(pools.global_max_pool))
 
 
 @onnx_op("Upsample", since=1, domain=NCHWC)

@@ -6,17 +6,18 @@ from collections.abc import Callable
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, required
 from opweave.frontends.onnx.operators import quantization, windows
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT
+from opweave.frontends.onnx.operators.pools import pool_sliding
 from opweave.frontends.onnx.signatures import Ints, onnx_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, INT8, UINT8
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
 from opweave.ops import checks, nn, quantized_arithmetic
-from opweave.ops import windows as pools
 from opweave.ops.quantized_arithmetic import Grid, regrid
+from opweave.ops.windows import pool
 
 onnx_op("DequantizeLinear", since=1, domain=MICROSOFT)(quantization.dequantize_linear)
 
@@ -187,7 +188,7 @@ def qlinear_average_pool(
 ) -> Value:
     grid, result = _grid(x, x_scale, x_zero_point, "x"), _grid(x, y_scale, y_zero_point, "y")
     x = _to_standard(x, channels_last)
-    moving = windows.pool_sliding(x, kernel_shape, auto_pad, ceil_mode, (), pads, strides)
+    moving = pool_sliding(x, kernel_shape, auto_pad, ceil_mode, (), pads, strides)
     # Unlike AveragePool, this counts what a window overhangs in ceil mode as padding.
     pooled = windows.channels_first(
         quantized_arithmetic.average_pool(
@@ -214,8 +215,8 @@ def nhwc_max_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    moving = windows.pool_sliding(_to_standard(x, 1), kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
-    return pools.pool(x, "maximum", kernel_shape, moving)
+    moving = pool_sliding(_to_standard(x, 1), kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    return pool(x, "maximum", kernel_shape, moving)
 
 
 @onnx_op("QLinearConv", since=1, domain=MICROSOFT)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, check_paired, check_rank, required
 from opweave.frontends.onnx.operators.microsoft_layers import (
     BERT_EPSILON,
-    MICROSOFT,
     add_bias,
     embed_layer_normalization,
 )

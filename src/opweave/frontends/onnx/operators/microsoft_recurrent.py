@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from opweave import ops
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, check_rank, required
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT
 from opweave.frontends.onnx.operators.microsoft_quantization import dynamic_quantize_matmul
 from opweave.frontends.onnx.operators.recurrent import (
     LSTM_ACTIVATIONS,

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, check_rank
 from opweave.frontends.onnx.operators.microsoft_heads import check_heads
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, rows_at
+from opweave.frontends.onnx.operators.microsoft_layers import rows_at
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.ir import dims
 from opweave.ir.graph import Value

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, check_rank
-from opweave.frontends.onnx.operators import patterns, resize, shapes, windows
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias
+from opweave.frontends.onnx.operators import patterns, resize, shapes, slices, windows
+from opweave.frontends.onnx.operators.microsoft_layers import add_bias
 from opweave.frontends.onnx.operators.normalization import EPSILON, group_normalization
 from opweave.frontends.onnx.signatures import one_of, onnx_op
 from opweave.ir.graph import Value
@@ -30,7 +31,7 @@ def gather_nd(x: Value, indices: Value) -> Value:
 
 @onnx_op("Pad", since=1, domain=MICROSOFT)
 def pad(x: Value, pads: Value, fill: Value | None = None, *, mode: str = "constant") -> Value:
-    return shapes.pad(x, ops.reshape(pads, [pads.size]), fill and checks.single(fill, "value"), mode=mode)
+    return slices.pad(x, ops.reshape(pads, [pads.size]), fill and checks.single(fill, "value"), mode=mode)
 
 
 @onnx_op("Range", since=1, domain=MICROSOFT)

@@ -7,15 +7,12 @@ from dataclasses import replace
 import ml_dtypes
 
 from opweave import ops
+from opweave.frontends.onnx.domains import MICROSOFT
 from opweave.frontends.onnx.inputs import check_floats, check_rank
-from opweave.frontends.onnx.operators.microsoft_layers import MICROSOFT, add_bias, rows_at
-from opweave.frontends.onnx.operators.windows import (
-    channels_first,
-    channels_last,
-    conv_transpose,
-    pool_sliding,
-    spatial_shape,
-)
+from opweave.frontends.onnx.operators.convolutions import conv_transpose
+from opweave.frontends.onnx.operators.microsoft_layers import add_bias, rows_at
+from opweave.frontends.onnx.operators.pools import pool_sliding
+from opweave.frontends.onnx.operators.windows import channels_first, channels_last, spatial_shape
 from opweave.frontends.onnx.signatures import Ints, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dtypes import INT64

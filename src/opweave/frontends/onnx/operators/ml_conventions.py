@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.signatures import Floats, Ints, Strings, one_of
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING
 from opweave.ir.graph import Graph, Value
 from opweave.ir.primitive import common_dtype
 from opweave.ops import nn, scores
-
-ML = "ai.onnx.ml"
 
 POST_TRANSFORMS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda x: x,
@@ -31,8 +30,7 @@ def check_features(x: Value) -> None:
 def as_rows(x: Value) -> Value:
     """A vector is one row."""
     check_features(x)
-    if x.rank not in (1, 2):
-        raise InvalidModelError(f"the input is {x.type}, but it must have 1 or 2 axes.")
+    check_rank(x, "the input", 1, 2)
     return x if x.rank == 2 else ops.unsqueeze(x, [0])
 
 

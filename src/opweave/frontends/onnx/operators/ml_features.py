@@ -6,8 +6,8 @@ import math
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.frontends.onnx.domains import ML
 from opweave.frontends.onnx.operators.ml_conventions import (
-    ML,
     as_matrix,
     as_rows,
     check_features,
@@ -121,10 +121,10 @@ def imputer(
 
 @onnx_op("FeatureVectorizer", since=1, domain=ML)
 def feature_vectorizer(first: Value, *others: Value, inputdimensions: Ints) -> Value:
-    if len(inputdimensions) != 1 + len(others) or min(inputdimensions) < 0 or None in others:
+    if len(inputdimensions) != 1 + len(others) or min(inputdimensions) < 0:
         raise InvalidModelError(
             f"inputdimensions is {list(inputdimensions)}, but it needs a size of at least 0 "
-            f"for each of the {1 + len(others)} inputs, and none of those may be left out."
+            f"for each of the {1 + len(others)} inputs."
         )
     parts = []
     for x, width in zip((first, *others), inputdimensions):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import ML
 from opweave.frontends.onnx.operators.ml_conventions import (
-    ML,
     POST_TRANSFORMS,
     as_matrix,
     class_labels,

@@ -8,7 +8,8 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.operators.ml_conventions import ML, POST_TRANSFORMS
+from opweave.frontends.onnx.domains import ML
+from opweave.frontends.onnx.operators.ml_conventions import POST_TRANSFORMS
 from opweave.frontends.onnx.operators.ml_trees import AGGREGATES, MODES, check_lengths, reach_leaves, successors_by_mode
 from opweave.frontends.onnx.signatures import Ints, onnx_op
 from opweave.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT64, Array

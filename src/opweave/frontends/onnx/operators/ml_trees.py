@@ -10,7 +10,8 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.operators.ml_conventions import ML, check_features, class_labels, transformed, two_scores
+from opweave.frontends.onnx.domains import ML
+from opweave.frontends.onnx.operators.ml_conventions import check_features, class_labels, transformed, two_scores
 from opweave.frontends.onnx.signatures import Floats, Ints, Strings, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, FLOAT64, INT64, Array

@@ -13,9 +13,8 @@ from opweave.ir import dims
 from opweave.ir.graph import Value
 from opweave.ops import nn
 
-# Attributes are float32, and so are their defaults: it shows in float64 models.
-EPSILON = 9.999999747378752e-06
-MOMENTUM = 0.8999999761581421
+EPSILON = 1e-5
+MOMENTUM = 0.9
 
 
 def _check_channels(x: Value) -> None:
@@ -163,7 +162,7 @@ def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
 
 
 @onnx_op("MeanVarianceNormalization", since=9)
-def mean_variance_normalization(x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 9.999999717180685e-10) -> Value:
+def mean_variance_normalization(x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
     # Not `nn.standardize`: this epsilon is added after the square root.
     mean, variance = nn.moments(x, axes=axes or range(x.rank))
     return ops.cast((ops.widen(x) - mean) / (ops.sqrt(variance) + epsilon), x.dtype)

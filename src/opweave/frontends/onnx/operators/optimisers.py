@@ -13,10 +13,7 @@ from opweave.ir.primitive import common_dtype
 from opweave.ops import checks, optimisers
 
 DOMAIN = "ai.onnx.preview.training"
-# Attributes are float32, and so are their defaults: it shows in float64 models.
-EPSILON = 9.999999974752427e-07
-ALPHA = 0.8999999761581421
-BETA = 0.9990000128746033
+EPSILON = 1e-6
 
 
 def _scalars(rate: Value, count: Value) -> tuple[Value, Value]:
@@ -29,9 +26,10 @@ def _scalars(rate: Value, count: Value) -> tuple[Value, Value]:
 def _update_each(tensors: Sequence[Value], kinds: int, penalty: float, step: Callable[..., list[Value]]) -> list[Value]:
     """Inputs and outputs are listed by kind: all the weights, then all the gradients, then each accumulator."""
     count, rest = divmod(len(tensors), kinds)
-    if rest or not count or None in tensors:
-        given = sum(each is not None for each in tensors)
-        raise InvalidModelError(f"it has {given} inputs after R and T, but it needs {kinds} for each optimised tensor.")
+    if rest or not count:
+        raise InvalidModelError(
+            f"it has {len(tensors)} inputs after R and T, but it needs {kinds} for each optimised tensor."
+        )
     results = []
     for x, gradient, *accumulators in (tensors[at::count] for at in range(count)):
         common_dtype("optimising", *(each.tensor for each in (x, gradient, *accumulators)), allowed=FLOATS)
@@ -62,8 +60,8 @@ def adam(
     rate: Value,
     count: Value,
     *tensors: Value,
-    alpha: float = ALPHA,
-    beta: float = BETA,
+    alpha: float = 0.9,
+    beta: float = 0.999,
     epsilon: float = EPSILON,
     norm_coefficient: float = 0,
     norm_coefficient_post: float = 0,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import one_dim
 from opweave.frontends.onnx.signatures import onnx_op
-from opweave.ir import dims
 from opweave.ir.dtypes import BOOL, FLOATS
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
@@ -22,25 +22,17 @@ def top_k_by_attribute(x: Value, *, k: int, axis: int = -1) -> Sequence[Value]:
 @onnx_op("TopK", since=10)
 def top_k(x: Value, k: Value, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> Sequence[Value]:
     # Without `sorted` any order will do, so the sorted one serves.
-    x.graph.require(dims.equal(k.size, 1), "k has shape {}, but it must have one element.", k.shape)
-    return ordering.top_k(x, ops.to_dim(k), axis, largest=largest)
-
-
-def _cumulative(function: str, x: Value, axis: Value, exclusive: bool, reverse: bool) -> Value:
-    axes = ops.static_ints(axis)
-    if len(axes) != 1:
-        raise InvalidModelError(f"axis is {list(axes)}, but it must have one element.")
-    return ordering.cumulative(x, function, axes[0], exclusive=exclusive, reverse=reverse)
+    return ordering.top_k(x, one_dim(k, "k"), axis, largest=largest)
 
 
 @onnx_op("CumSum", since=11)
 def cumulative_sum(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return _cumulative("add", x, axis, exclusive, reverse)
+    return ordering.cumulative(x, "add", ops.static_axis(axis), exclusive=exclusive, reverse=reverse)
 
 
 @onnx_op("CumProd", since=26)
 def cumulative_product(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return _cumulative("multiply", x, axis, exclusive, reverse)
+    return ordering.cumulative(x, "multiply", ops.static_axis(axis), exclusive=exclusive, reverse=reverse)
 
 
 @onnx_op("LogCumSumExp", since=29)

@@ -8,11 +8,12 @@ from onnx import TensorProto
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import one_dim
 from opweave.frontends.onnx.signatures import Ints, one_of, onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
 from opweave.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT8, UINT32, DType, dtype_name
 from opweave.ir.graph import Value
-from opweave.ops import bit_streams, checks, gguf
+from opweave.ops import bit_streams, gguf
 from opweave.ops.bit_streams import Coding
 from opweave.ops.shapes import as_size
 
@@ -65,7 +66,7 @@ def unpack(
     group_size: int | None = None,
 ) -> Value:
     _dtype_among("the input", x.dtype, UINT8, UINT32)
-    length = as_size(x.graph, ops.to_dim(checks.single(count, "count")))
+    length = as_size(x.graph, one_dim(count, "count"))
     codes = bit_streams.unpack(ops.move_axis(x, axis, -1), _coding(bits, radix, group_size), length)
     return ops.move_axis(codes, -1, axis)
 

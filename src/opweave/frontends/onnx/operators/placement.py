@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.inputs import count_of
+from opweave.frontends.onnx.inputs import check_rank, count_of
 from opweave.frontends.onnx.operators.windows import checked_list, explicit_sliding, spatial_shape
 from opweave.frontends.onnx.signatures import Ints, one_of, onnx_op
 from opweave.ir import dims
@@ -51,8 +51,7 @@ def max_unpool(
 def columns_to_image(
     x: Value, image_shape: Value, block_shape: Value, *, dilations: Ints = (), pads: Ints = (), strides: Ints = ()
 ) -> Value:
-    if x.rank != 3:
-        raise InvalidModelError(f"the input is {x.type}, but it must have 3 axes.")
+    check_rank(x, "the input", 3)
     rank = len(strides) or len(dilations) or len(pads) // 2 or count_of(image_shape, "image_shape")
     space, window = _sizes(image_shape, rank, "image_shape"), _sizes(block_shape, rank, "block_shape")
     return placement.overlap_add(x, space, window, explicit_sliding(rank, "NOTSET", pads, strides, dilations))

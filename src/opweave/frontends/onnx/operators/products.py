@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products, and the determinant."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from opweave.ir.primitive import common_dtype
 from opweave.ops.einsum import einsum
 
 onnx_op("MatMul", since=1)(ops.matmul)
+onnx_op("Det", since=11)(ops.determinant)
 
 
 @onnx_op("Einsum", since=12)

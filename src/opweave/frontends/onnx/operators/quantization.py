@@ -5,7 +5,7 @@ from __future__ import annotations
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.operators.casts import SUB_BYTE, float_dtype
-from opweave.frontends.onnx.operators.windows import conv_integer
+from opweave.frontends.onnx.operators.convolutions import conv_integer
 from opweave.frontends.onnx.signatures import Ints, onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
 from opweave.ir import dims

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from opweave import ops
 from opweave.errors import InvalidModelError, quoted
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.signatures import Floats, Strings, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -93,9 +94,8 @@ class Layer:
     def __post_init__(self) -> None:
         if self.layout not in (0, 1):
             raise InvalidModelError(f"layout is {self.layout}, but it must be 0 or 1.")
-        for name, value in (("X", self.x), ("R", self.recurrences)):
-            if value.rank != 3:
-                raise InvalidModelError(f"{name} is {value.type}, but it must have 3 axes.")
+        check_rank(self.x, "X", 3)
+        check_rank(self.recurrences, "R", 3)
 
     @property
     def hidden(self) -> Dim:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.operators.convolutions import window_of, with_bias
 from opweave.frontends.onnx.operators.windows import (
     WINDOW_TOO_LARGE,
     channels_first,
     channels_last,
     explicit_sliding,
+    padded_sizes,
     spatial_shape,
-    window_of,
-    with_bias,
 )
 from opweave.frontends.onnx.signatures import Ints, onnx_op
 from opweave.ir import dims
@@ -49,7 +49,7 @@ def deform_conv(
 
     moving = explicit_sliding(rank, "NOTSET", pads, strides, dilations)
     spans = windows.extents(window, moving.dilations)
-    padded = tuple(before + size + after for before, size, after in zip(moving.before, space, moving.after))
+    padded = padded_sizes(space, moving)
     for span, room in zip(spans, padded):
         require(dims.at_most(span, room), WINDOW_TOO_LARGE, spans, padded)
     positions = [dims.maximum(room - span, 0) // step + 1 for room, span, step in zip(padded, spans, moving.strides)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.operators.windows import channels_first, channels_last
 from opweave.frontends.onnx.signatures import Floats, Ints, one_of, onnx_op
 from opweave.ir import dims
@@ -206,8 +207,7 @@ def upsample_by_attribute(x: Value, *, scales: Floats, mode: str = "nearest") ->
 
 @onnx_op("Upsample", since=1, through=6)
 def upsample_image(x: Value, *, height_scale: float, width_scale: float, mode: str = "nearest") -> Value:
-    if x.rank != 4:
-        raise InvalidModelError(f"the input is {x.type}, but it must have 4 axes.")
+    check_rank(x, "the input", 4)
     return upsample_by_attribute(x, scales=(1, 1, height_scale, width_scale), mode=mode)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.onnx.inputs import check_floats, check_rank
-from opweave.frontends.onnx.operators.shapes import identity, slice_
+from opweave.frontends.onnx.operators.shapes import identity
+from opweave.frontends.onnx.operators.slices import slice_
 from opweave.frontends.onnx.operators.windows import checked_list
 from opweave.frontends.onnx.signatures import Floats, Ints, onnx_op
 from opweave.ir.graph import Value

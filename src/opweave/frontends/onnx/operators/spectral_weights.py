@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.inputs import one_dim
 from opweave.frontends.onnx.signatures import onnx_op
 from opweave.frontends.onnx.tensors import onnx_dtype
 from opweave.ir.dtypes import REALS, dtype_name
@@ -19,7 +20,7 @@ def _as_output(x: Value, output_datatype: int) -> Value:
 
 
 def _window(size: Value, coefficients: tuple[float, ...], periodic: bool, output_datatype: int) -> Value:
-    length = ops.to_dim(checks.single(size, "size"))
+    length = one_dim(size, "size")
     window = spectral_weights.cosine_window(size.graph, length, coefficients, periodic=periodic)
     return _as_output(window, output_datatype)
 
@@ -57,9 +58,9 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Value:
     triangles = spectral_weights.mel_triangles(
-        ops.to_dim(checks.single(num_mel_bins, "num_mel_bins")),
-        ops.to_dim(checks.single(dft_length, "dft_length")),
-        ops.to_dim(checks.single(sample_rate, "sample_rate")),
+        one_dim(num_mel_bins, "num_mel_bins"),
+        one_dim(dft_length, "dft_length"),
+        one_dim(sample_rate, "sample_rate"),
         checks.single(lower_edge_hertz, "lower_edge_hertz"),
         checks.single(upper_edge_hertz, "upper_edge_hertz"),
     )

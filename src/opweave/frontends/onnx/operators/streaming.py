@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError, quoted
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.signatures import NodeContext, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.broadcasting import as_value
@@ -18,8 +19,8 @@ UPDATE_RULES = ("linear", "gated", "delta", "gated_delta")
 
 def _check_three_axes(**inputs: Value | None) -> None:
     for name, x in inputs.items():
-        if x is not None and x.rank != 3:
-            raise InvalidModelError(f"{name} is {x.type}, but it must have 3 axes.")
+        if x is not None:
+            check_rank(x, name, 3)
 
 
 @onnx_op("CausalConvWithState", since=27)

@@ -6,6 +6,8 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.onnx.domains import MICROSOFT
+from opweave.frontends.onnx.inputs import check_rank
 from opweave.frontends.onnx.signatures import Floats, Ints, Strings, one_of, onnx_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, STRING, UINT32, UINT64, Array
@@ -16,11 +18,6 @@ from opweave.ops import checks, hashing, ngrams, ordering, strings, tables
 
 START_OF_TEXT, END_OF_TEXT = "\x02", "\x03"
 HASHABLE = frozenset({INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64, STRING})
-
-
-def _check_one_or_two_axes(x: Value) -> None:
-    if x.rank not in (1, 2):
-        raise InvalidModelError(f"the input is {x.type}, but it must have 1 or 2 axes.")
 
 
 @onnx_op("StringConcat", since=20)
@@ -51,7 +48,7 @@ def string_normalizer(
 ) -> Value:
     one_of("case_change_action", case_change_action, ("NONE", "LOWER", "UPPER"))
     check_strings(x.tensor)
-    _check_one_or_two_axes(x)
+    check_rank(x, "the input", 1, 2)
     graph, alphabet = x.graph, _alphabet(locale)
     if x.rank == 2:
         graph.require(dims.equal(x.shape[0], 1), "the input has shape {}, but it must be [C] or [1, C].", x.shape)
@@ -67,12 +64,12 @@ def string_normalizer(
     return (strings.lower if case_change_action == "LOWER" else strings.upper)(x, alphabet)
 
 
-@onnx_op("Tokenizer", since=1, domain="com.microsoft")
+@onnx_op("Tokenizer", since=1, domain=MICROSOFT)
 def tokenizer(
     x: Value, *, mark: int, mincharnum: int, pad_value: str, separators: Strings = (), tokenexp: str = ""
 ) -> Value:
     check_strings(x.tensor)
-    _check_one_or_two_axes(x)
+    check_rank(x, "the input", 1, 2)
     if not separators and not tokenexp:
         raise InvalidModelError("it has neither separators nor tokenexp, but it needs one of them.")
     by_character = separators == ("",) if separators else tokenexp == "."
@@ -95,7 +92,7 @@ def tokenizer(
     return ops.where(ops.positions_along(tokens, -1) < ends, tokens, graph.constant(pad_value, STRING))
 
 
-@onnx_op("MurmurHash3", since=1, domain="com.microsoft")
+@onnx_op("MurmurHash3", since=1, domain=MICROSOFT)
 def murmur_hash3(x: Value, *, positive: int = 1, seed: int = 0) -> Value:
     common_dtype("MurmurHash3", x.tensor, allowed=HASHABLE)
     return ops.bitcast(hashing.murmur3(x, seed), UINT32 if positive == 1 else INT32)
@@ -129,7 +126,7 @@ def tf_idf_vectorizer(
     weights: Floats = (),
 ) -> Value:
     one_of("mode", mode, ("TF", "IDF", "TFIDF"))
-    _check_one_or_two_axes(x)
+    check_rank(x, "the input", 1, 2)
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
         raise InvalidModelError(
             f"n-grams have {min_gram_length} to {max_gram_length} items and skip up to {max_skip_count}, "
