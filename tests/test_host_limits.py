@@ -14,6 +14,7 @@ from opweave.ir.dtypes import STRING, UINT8
 from opweave.ir.graph import run_reference
 from opweave.ir.prims import byte_strings, containers, encodings, strings, tokens
 from opweave.ir.prims.beams import BeamSearch
+from opweave.ir.prims.contraction import Conv
 from opweave.ir.prims.indexing import Scatter
 from opweave.ir.prims.linalg import AnalyticFunction, Determinant
 from opweave.ir.prims.number_texts import Printf
@@ -36,6 +37,7 @@ GROWING = [
     (strings.SplitCharacters(SIZE), texts(["a" * 1000, *[""] * 1000])),
     (Scatter(0, "add"), SHARED_TEXT[:1], SHARED_TEXT, np.zeros(1000, int)),
     (byte_strings.ToBase64(True), SHARED),
+    (byte_strings.ReplaceMatches(True), SHARED[:1], texts(b"a"), SHARED[0, ...]),
     (byte_strings.Substring(False), SHARED, np.ones(1000, int), np.full(1000, -1)),
     (byte_strings.UnpackBytes(SIZE, UINT8, True), texts([b""]), np.array(1 << 21)),
     (byte_strings.Inflate(True), texts(gzip.compress(bytes(1 << 21)))),
@@ -72,6 +74,11 @@ def test_a_string_of_many_pieces_inflates_unless_it_is_cut_short(module):
     assert run_reference(op, [texts(packed)])[0].item() == whole
     with pytest.raises(InvalidInputError, match="damaged"):
         run_reference(op, [texts(packed[:-1])])
+
+
+def test_a_convolution_does_not_store_its_padding():
+    far, x = 1 << 40, np.float32([[[1], [2]]])
+    assert run_reference(Conv((far,), (1,), (far,), (0,), (1,), 1), [x, x[:, 1:]])[0].tolist() == [[[0], [2]]]
 
 
 def test_a_huge_batch_of_nothing_costs_nothing():

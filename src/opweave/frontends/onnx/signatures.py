@@ -18,7 +18,6 @@ from opweave.frontends.calling import checked_inputs, parameters_of
 from opweave.frontends.registry import Translation, register
 from opweave.frontends.source import SourceGraph, TensorSpec
 from opweave.frontends.translation import Scope
-from opweave.ir.containers import ContainerType
 from opweave.ir.graph import Graph, Value
 
 Ints: TypeAlias = tuple[int, ...]
@@ -80,12 +79,7 @@ def call_translation(
     defaults = {name: float(np.float32(each.default)) for name, each in keywords.items() if type(each.default) is float}
     flags = {name: _flag(name, value) for name, value in attributes.items() if keywords[name].annotation == "bool"}
     context = {"node": node} if "node" in keywords else {}
-    try:
-        results = function(*inputs, **{**defaults, **attributes, **flags, **context})
-    except AttributeError as error:
-        if not isinstance(error.obj, ContainerType):  # The type rules of most primitives take a tensor for granted.
-            raise
-        raise InvalidModelError(f"a tensor is needed here, but the value is of type {error.obj}.") from None
+    results = function(*inputs, **{**defaults, **attributes, **flags, **context})
     results = [results] if isinstance(results, Value) else results
     if len(results) < node.output_count:
         raise InvalidModelError(f"it has {node.output_count} outputs, but gives at most {len(results)}.")

@@ -19,7 +19,7 @@ from opweave.ir import regex, string_hashes
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, INT64, STRING, UINT8, UINT64, Array, DType
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import reserve, texts_of
+from opweave.ir.prims.budget import reserve, text_length, texts_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.regex_rewriting import MALFORMED, as_text, rewriter
 from opweave.ir.types import TensorType
@@ -105,6 +105,10 @@ class ReplaceMatches(EachString):
 
     def function(self, *settings: Any) -> Callable[[bytes], bytes]:
         return rewriter(*settings, self.everywhere)
+
+    def reference(self, x: Array, *settings: Array) -> Array:
+        reserve((text_length(x) + x.size) * len(settings[1].item()))  # There may be a match at every place.
+        return super().reference(x, *settings)
 
 
 @dataclass(frozen=True)

@@ -95,9 +95,9 @@ class _Sliding(Primitive):
                 found.append((tap, slice(first, last + 1), places))
         return found
 
-    def _taps(self, x: Array, window: Any) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], Array]]:
+    def _taps(self, x: Array, window: Any) -> Iterator[tuple[Any, Any, Array]]:
         """Each tap that meets the input, the part of the result for which it does, and the elements that it meets."""
-        space = self._output_space(x.shape[1:-1], window)
+        space: Any = self._output_space(x.shape[1:-1], window)
         if x.size == 0 or 0 in space:
             return
         for axes in itertools.product(*map(self._meetings, itertools.count(), x.shape[1:-1], space, window)):

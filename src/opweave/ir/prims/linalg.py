@@ -133,8 +133,8 @@ def _logarithm(matrix: Array) -> Array:
         root, halvings = linalg.sqrtm(root), halvings + 1
     # log(I + X) is the integral of X / (I + t X) for t from 0 to 1. So near to I, eight points are exact.
     near, (points, weights) = root - identity, np.polynomial.legendre.leggauss(8)
-    terms = (linalg.solve_triangular(identity + near * (at + 1) / 2, near) for at in points)
-    result = sum(map(np.multiply, terms, weights)) * 2.0 ** (halvings - 1)
+    terms = [linalg.solve_triangular(identity + near * (at + 1) / 2, near) for at in points]
+    result = np.tensordot(weights, terms, 1) * 2.0 ** (halvings - 1)
     np.fill_diagonal(result, np.log(form.diagonal()))  # Taking 1 from the roots lost digits.
     return vectors @ result @ vectors.conj().T
 
