@@ -46,7 +46,8 @@ ATTRIBUTE_KINDS: dict[str, tuple[Any, bool]] = {
 @dataclass(frozen=True)
 class NodeContext:
     scope: Scope
-    output_count: int
+    output_count: int  # Up to the last that has a name.
+    listed_outputs: int
 
     @property
     def graph(self) -> Graph:
@@ -77,7 +78,8 @@ def call_translation(
     # An attribute is a float32, and so is its default: it shows in float64 models.
     defaults = {name: float(np.float32(each.default)) for name, each in keywords.items() if type(each.default) is float}
     flags = {name: _flag(name, value) for name, value in attributes.items() if keywords[name].annotation == "bool"}
-    results = function(*inputs, **{**defaults, **attributes, **flags}, **({"node": node} if "node" in keywords else {}))
+    context = {"node": node} if "node" in keywords else {}
+    results = function(*inputs, **{**defaults, **attributes, **flags, **context})
     results = [results] if isinstance(results, Value) else results
     if len(results) < node.output_count:
         raise InvalidModelError(f"it has {node.output_count} outputs, but gives at most {len(results)}.")

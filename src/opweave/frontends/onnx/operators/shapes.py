@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
-
 import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.onnx.inputs import check_rank
+from opweave.frontends.onnx.inputs import check_rank, count_of, dims_of
 from opweave.frontends.onnx.signatures import Floats, Ints, NodeContext, Strings, one_of, onnx_op
 from opweave.ir import dims
-from opweave.ir.dims import Dim, Shape
+from opweave.ir.dims import Shape
 from opweave.ir.dtypes import FLOAT32, INT64, STRING, Array
 from opweave.ir.graph import Value
+from opweave.ops import checks
 
 
 @onnx_op("Constant", since=1)
@@ -46,7 +44,7 @@ def constant(
 def constant_of_shape(shape: Value, *, value: Array | None = None) -> Value:
     check_rank(shape, "the shape", 0, 1)
     fill = shape.graph.constant(np.float32(0) if value is None else value)
-    return ops.broadcast_to(ops.reshape(fill, ()), ops.to_dims(shape))
+    return ops.broadcast_to(ops.reshape(fill, ()), dims_of(shape, "the shape"))
 
 
 @onnx_op("Identity", since=1)
@@ -72,8 +70,9 @@ def reshape_by_attribute(x: Value, *, shape: Ints = (), consumed_inputs: Ints = 
 @onnx_op("Reshape", since=5)
 def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
     check_rank(shape, "the shape", 0, 1)
+    count = count_of(shape, "the shape")
     if shape.symbolic is None and shape.constant is None:
-        return ops.reshape_by_tensor(x, shape if allowzero else _keeping_sizes(x, shape))
+        return ops.reshape_by_tensor(x, shape if allowzero else _keeping_sizes(x, shape, count))
     sizes = list(ops.to_dims(shape))
     for axis, size in enumerate(() if allowzero else sizes[: x.rank]):
         # A 0 means "keep this size". A size taken from a shape is left alone: if it is 0, that is what was meant.
@@ -82,8 +81,7 @@ def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
     return ops.reshape_inferring(x, sizes)
 
 
-def _keeping_sizes(x: Value, shape: Value) -> Value:
-    count = ops.decide(x.graph, shape.size)
+def _keeping_sizes(x: Value, shape: Value, count: int) -> Value:
     sizes = ops.reshape(shape, [count])
     return ops.where(ops.equal(sizes, 0), x.graph.from_dims((*x.shape, *[0] * count)[:count], shape.dtype), sizes)
 
@@ -123,12 +121,13 @@ def transpose(x: Value, *, perm: Ints | None = None) -> Value:
 @onnx_op("Expand", since=8)
 def expand(x: Value, shape: Value) -> Value:
     check_rank(shape, "the shape", 0, 1)
-    return ops.broadcast_with(x, ops.to_dims(shape))
+    return ops.broadcast_with(x, dims_of(shape, "the shape"))
 
 
 @onnx_op("Tile", since=1, through=5)
 def tile_one_axis(x: Value, count: Value, axis: Value) -> Value:
     # These opsets give both numbers the float type of the data.
+    checks.single(axis, "axis")
     return ops.tile(x, int(ops.static(axis).item()), ops.to_dim(ops.cast(count, INT64)))
 
 
@@ -182,93 +181,3 @@ def concat_with_default_axis(first: Value, *others: Value, axis: int = 1) -> Val
 @onnx_op("Concat", since=4)
 def concat(first: Value, *others: Value, axis: int) -> Value:
     return ops.concat([first, *others], axis)
-
-
-@onnx_op("Split", since=1, through=12)
-def split_by_attribute(
-    x: Value, sizes: Value | None = None, *, axis: int = 0, split: Ints = (), node: NodeContext
-) -> list[Value]:
-    # Opset 1 also takes the sizes as an input, in the float type of the data.
-    return _split(x, axis, split if sizes is None else ops.to_dims(ops.cast(sizes, INT64)), node.output_count)
-
-
-@onnx_op("Split", since=13)
-def split(
-    x: Value, sizes: Value | None = None, *, axis: int = 0, num_outputs: int | None = None, node: NodeContext
-) -> list[Value]:
-    if num_outputs is None:
-        return _split(x, axis, () if sizes is None else ops.to_dims(sizes), node.output_count)
-    if sizes is not None:
-        raise InvalidModelError("it has both num_outputs and an input of sizes, but it may have only one of them.")
-    if num_outputs < 1:
-        raise InvalidModelError(f"num_outputs is {num_outputs}, but it must be at least 1.")
-    length = x.shape[ops.normalize_axis(axis, x.rank)]
-    most = dims.ceil_div(length, num_outputs)
-    edges = [dims.minimum(part * most, length) for part in range(node.output_count + 1)][: num_outputs + 1]
-    return [ops.narrow(x, axis, start, stop - start) for start, stop in itertools.pairwise(edges)]
-
-
-def _split(x: Value, axis: int, sizes: Sequence[Dim], count: int) -> list[Value]:
-    return ops.split(x, axis, sizes or [x.shape[ops.normalize_axis(axis, x.rank)] // count] * count)
-
-
-@onnx_op("Slice", since=1, through=9)
-def slice_by_attributes(x: Value, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Value:
-    return _slice(x, range(len(starts)) if axes is None else axes, starts, ends, (1,) * len(starts))
-
-
-@onnx_op("Slice", since=10)
-def slice_(x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None) -> Value:
-    if axes is not None:
-        count = ops.decide(x.graph, axes.size)
-        starts, ends = (each if isinstance(each.size, int) else ops.reshape(each, [count]) for each in (starts, ends))
-    elif steps is None and x.rank and not starts.tensor.is_static and _at_most_one(starts, ends):
-        # Bounds cut from a table of offsets could be empty, and would then leave the first axis whole.
-        starts, ends = ops.require_shape(starts, ends.shape, "starts"), ops.cast(ends, INT64)
-        starts, ends = (ops.pad(each, [0], [1 - each.size], fill) for each, fill in ((starts, 0), (ends, 2**62)))
-    first = ops.to_dims(starts)
-    chosen = range(len(first)) if axes is None else ops.static_ints(axes)
-    return _slice(x, chosen, first, ops.to_dims(ends), (1,) * len(first) if steps is None else ops.to_dims(steps))
-
-
-def _at_most_one(*vectors: Value) -> bool:
-    return all(vector.rank == 1 and dims.never_negative(1 - vector.size) for vector in vectors)
-
-
-def _slice(x: Value, axes: Sequence[int], starts: Sequence[Dim], ends: Sequence[Dim], steps: Sequence[Dim]) -> Value:
-    if not len(axes) == len(starts) == len(ends) == len(steps):
-        counts = f"{len(starts)}, {len(ends)}, {len(axes)} and {len(steps)}"
-        raise InvalidModelError(f"starts, ends, axes and steps have {counts} entries, but need as many each.")
-    for axis, start, end, step in zip(ops.normalize_axes(axes, x.rank), starts, ends, steps):
-        # Unlike Python, ONNX starts a backward slice at the first element when asked to start before it.
-        first = start if dims.never_negative(step) else dims.maximum(start, -x.shape[axis])
-        x = ops.slice_axis(x, axis, first, end, step)
-    return x
-
-
-@onnx_op("Pad", since=1, through=1)
-def pad_by_paddings(x: Value, *, paddings: Ints, mode: str = "constant", value: float = 0) -> Value:
-    return pad_by_attributes(x, pads=paddings, mode=mode, value=value)
-
-
-@onnx_op("Pad", since=2, through=10)
-def pad_by_attributes(x: Value, *, pads: Ints, mode: str = "constant", value: float = 0) -> Value:
-    return pad(x, x.graph.constant(pads, INT64), ops.cast(x.graph.constant(value), x.dtype), mode=mode)
-
-
-@onnx_op("Pad", since=11)
-def pad(
-    x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str = "constant"
-) -> Value:
-    chosen = range(x.rank) if axes is None else ops.normalize_axes(ops.static_ints(axes), x.rank)
-    check_rank(pads, "pads", 1)
-    widths = ops.to_dims(pads)
-    if len(widths) != 2 * len(chosen):
-        raise InvalidModelError(f"pads has {len(widths)} entries, but {len(chosen)} axes need {2 * len(chosen)}.")
-    before, after = dict(zip(chosen, widths)), dict(zip(chosen, widths[len(chosen) :]))
-    if one_of("mode", mode, ("constant", "edge", "reflect", "wrap")) == "constant":
-        sides = [[side.get(axis, 0) for axis in range(x.rank)] for side in (before, after)]
-        return ops.pad(x, sides[0], sides[1], fill)
-    for axis in chosen:
-        x = ops.pad_from_edges(x, axis, before[axis], after[axis], mode)
-    return x
