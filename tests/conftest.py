@@ -85,13 +85,13 @@ def compilations(monkeypatch):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--guard-pages", choices=guard_pages.SIDES, help="make cpu fault at an access beyond a buffer")
+    parser.addoption("--guard-pages", action="store_true", help="make cpu fault at an access beyond a buffer")
 
 
 @pytest.fixture(autouse=True)
 def guarded_if_asked(request, monkeypatch):
-    if side := request.config.getoption("--guard-pages"):
-        guard_pages.install(side, monkeypatch.setattr)
+    if request.config.getoption("--guard-pages"):
+        guard_pages.install(monkeypatch.setattr)
 
 
 def _one_in(item):

@@ -80,7 +80,7 @@ def parse_arguments():
     add("--resume", action="store_true", help="keep what an interrupted sweep has done")
     add("--retry", action="store_true", help="as --resume, but run again what did not pass")
     add("--journal", type=Path, default=JOURNAL, help="where to note what has been done")
-    add("--guard-pages", choices=guard_pages.SIDES, help="make cpu fault at an access beyond that side of a buffer")
+    add("--guard-pages", action="store_true", help="make cpu fault at an access beyond a buffer")
     add("--jobs", type=int, default=os.cpu_count())
     return parser.parse_args()
 
@@ -109,7 +109,7 @@ def main():
     arguments, surprises = parse_arguments(), []
     os.environ[FOLDER_VARIABLE] = ""  # Its many small models would crowd the user's own out of the cache.
     if arguments.guard_pages:
-        guard_pages.install(arguments.guard_pages)
+        guard_pages.install()
     providers = [each for each in PROVIDERS if each in (arguments.provider or ON_HOST)]
     suites = [suite(name) for name in arguments.format or SUITES]
     every = [trial for each in suites for trial in each.trials() if re.search(arguments.only, trial.operator.name)]

@@ -95,11 +95,13 @@ def test_a_wrong_setting_is_refused(mistake):
         mistake()
 
 
-def counting():
+def counting(*scanned):
     inputs = [declare("i", np.int64, []), declare("go", bool, []), declare("x", "f", [])]
-    body = make_graph([make_node("Identity", ["go"], ["on"]), make_node("Cos", ["x"], ["y"])], inputs, ["on", "y"])
-    loop = make_node("Loop", ["count", "", "start"], ["end"], body=body)
-    return make_model([loop], [declare("count", np.int64, [])], ["end"], {"start": np.float32(0)})
+    body = make_graph(
+        [make_node("Identity", ["go"], ["on"]), make_node("Cos", ["x"], ["y"])], inputs, ["on", "y", *scanned]
+    )
+    loop = make_node("Loop", ["count", "", "start"], ["end", *scanned], body=body)
+    return make_model([loop], [declare("count", np.int64, [])], ["end", *scanned], {"start": np.float32(0)})
 
 
 def test_a_timeout_ends_an_endless_loop(provider):
@@ -107,6 +109,12 @@ def test_a_timeout_ends_an_endless_loop(provider):
     with pytest.raises(TimedOutError, match=r"timeout of 0\.05 s"):
         model.run([np.int64(2**62)], timeout=0.05)
     assert model.run([np.int64(1)], timeout=60)["end"] == 1
+
+
+def test_the_rows_of_an_endless_loop_stay_within_its_memory(provider):
+    model = opweave.load(counting("i"), [provider], limits=Limits(memory_bytes=1 << 20))
+    with pytest.raises(OutOfMemoryError, match=r'(?s)node "end".*memory_bytes'):
+        model.run([np.int64(2**62)])
 
 
 # What ends a kernel that is hours of work on little memory, and what it gives.
@@ -144,7 +152,7 @@ def test_a_long_scatter_pauses_and_keeps_its_order(monkeypatch):
 
 def test_loading_has_a_limit_on_its_time():
     with pytest.raises(TimedOutError, match=r"loading took more than the limit of 0\.01; see Limits\(load_seconds"):
-        opweave.load(calls(30, 2), limits=Limits(load_seconds=0.01))
+        opweave.load(calls(13, 2), limits=Limits(load_seconds=0.01))
 
 
 @contextlib.contextmanager
@@ -245,13 +253,13 @@ def test_default_threads_follow_a_containers_quota(files, expected, tmp_path, mo
     assert threads.default_threads() == expected
 
 
-@pytest.mark.parametrize(("side", "shift"), [("start", -1), ("end", 1), ("end", 0)])
-def test_guard_pages_catch_a_read_of_one_element_too_many(side, shift):
+@pytest.mark.parametrize("shift", [-1, 1, 0])
+def test_guard_pages_catch_a_read_of_one_element_too_many(shift):
     negation = make_model([make_node("Neg", ["x"], ["y"])], [declare("x", "f", [5])], ["y"])
     script = f"""
 import numpy, guard_pages, opweave
 from opweave.providers.cpu.codegen.emitter import Emitter
-guard_pages.install({side!r})
+guard_pages.install()
 address = Emitter._address
 Emitter._address = lambda self, buffer, offset, dtype: address(self, buffer, offset + {shift}, dtype)
 opweave.load({negation!r}).run([numpy.ones(5, "f")])

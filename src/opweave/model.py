@@ -256,8 +256,9 @@ class Model:
         held, saved = self._held(), read_state(path)
         source = held.default.source
         if source.pruner is None:  # Each signature of such a file may have variables that the others lack.
-            for signature in source.signatures:
-                held.state.add_initial(source.with_signature(signature).initial_state)
+            with enforcing(self._file, self._limits, is_load=True):
+                for signature in source.signatures:
+                    held.state.add_initial(source.with_signature(signature).initial_state)
         try:
             held.state.restore(saved, source.pruner.variables() if source.pruner else {})
         except InvalidInputError as error:
@@ -319,7 +320,7 @@ def compile_for(model: Model, outputs: Sequence[str] | None) -> None:
     """What a first run for these outputs would compile. For a model that declares none, they default to its ends."""
     entries = model._held().default
     pruner = entries.source.pruner
-    with enforcing(model._file, model._limits):
+    with enforcing(model._file, model._limits, is_load=True):
         entries.prepare(tuple(outputs or entries.declared or (pruner.ends() if pruner else ())))
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from opweave.ir.budget import OBJECT_BYTES, reserve
 from opweave.ir.containers import HostObject, ItemType, ObjectType, kind_of
 from opweave.ir.dtypes import INT32, Array, DType
 from opweave.ir.lists import (
@@ -24,7 +25,7 @@ from opweave.ir.lists import (
     shape_of,
     zeros,
 )
-from opweave.ir.objects import boxed, check_room, expect, unboxed
+from opweave.ir.objects import boxed, expect, unboxed
 from opweave.limits import check_time
 
 ARRAY, STACK = "array", "stack"
@@ -86,7 +87,7 @@ class ItemArray(_Holder):
         return item
 
     def read_all(self, places: Sequence[int]) -> list[Any]:
-        check_room(len(places))
+        reserve(len(places) * OBJECT_BYTES)
         return [self.read(at) for at in places]
 
     def write_all(self, items: Sequence[Any]) -> None:
@@ -173,7 +174,7 @@ def _stacked(array: ItemArray, places: Sequence[int], wanted: Partial) -> Array:
     array.declared = merged(array.declared, wanted)
     items = list(map(boxed, array.read_all(places)))
     shape = defined(reduce(merged, {item.shape for item in items}, wanted))
-    check_room(sum(item.nbytes for item in items), 1)
+    reserve(sum(item.nbytes for item in items))
     return np.stack(items) if items else zeros(array.dtype, (0, *shape))
 
 

@@ -14,9 +14,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opweave.errors import InvalidInputError
+from opweave.ir.budget import OBJECT_BYTES, reserve
 from opweave.ir.containers import Content, HostObject, ItemType, ObjectType, covering, kind_of
 from opweave.ir.dtypes import INT32, INT64, STRING, Array, DType, dtype_name
-from opweave.ir.objects import Maybe, Nothing, boxed, check_room, expect, unboxed
+from opweave.ir.objects import Maybe, Nothing, boxed, expect, unboxed
 from opweave.ir.types import format_shape
 
 LIST = "list"
@@ -71,7 +72,7 @@ def defined(shape: Partial) -> tuple[int, ...]:
 
 
 def zeros(dtype: DType | None, shape: Sequence[int]) -> Any:
-    check_room(math.prod(shape), (STRING if dtype is None else dtype).itemsize)
+    reserve(math.prod(shape) * (STRING if dtype is None else dtype).itemsize)
     require(math.prod(max(size, 1) for size in shape) < 2**59, "no tensor can have the shape {}.", tuple(shape))
     if dtype is None:
         return unboxed(np.full(shape, Nothing(), object))
@@ -79,7 +80,7 @@ def zeros(dtype: DType | None, shape: Sequence[int]) -> Any:
 
 
 def _unset(count: int) -> tuple[None, ...]:
-    check_room(count, 3 * STRING.itemsize)  # A list is copied on its way to a new one.
+    reserve(count * 3 * STRING.itemsize)  # A list is copied on its way to a new one.
     return (None,) * count
 
 
@@ -88,7 +89,7 @@ def shape_of(item: Any) -> tuple[int, ...]:
 
 
 def rows_of(x: Array) -> list[Any]:
-    check_room(len(x))
+    reserve(len(x) * OBJECT_BYTES)
     return [unboxed(x[at, ...]) for at in range(len(x))]
 
 
@@ -101,7 +102,7 @@ def parts_of(x: Array, lengths: Array) -> list[Array]:
 
 def end_to_end(parts: Sequence[Array], dtype: DType | None, rest: tuple[int, ...]) -> tuple[Array, Array]:
     """The inverse of `parts_of`. `rest` are the sizes after the first."""
-    check_room(sum(each.nbytes for each in parts), 1)
+    reserve(sum(each.nbytes for each in parts))
     return np.concatenate([zeros(dtype, (0, *rest)), *parts]), np.array([len(each) for each in parts], INT64)
 
 
@@ -216,7 +217,7 @@ def concatenated(handle: Any, leading: Array, dtype: DType | None, wanted: Parti
     usual = shape[0] if shape and shape[0] >= 0 else min(firsts) if len(firsts) == 1 else -1
     if usual >= 0 and not is_defined(found.declared):
         require(firsts <= {usual}, "the items have lengths {}, but each must be {}.", tuple(sorted(firsts)), usual)
-    check_room(len(found.items))
+    reserve(len(found.items) * OBJECT_BYTES)
     parts = []
     for at, item in enumerate(found.items):
         size = int(leading[at]) if at < len(leading) else usual
@@ -238,7 +239,7 @@ def chained(first: Any, second: Any, dtype: DType | None) -> Any:
     for at in np.ndindex(first.shape):
         a, b = _opened(first[at], dtype), _opened(second[at], dtype)
         require(a.declared == b.declared, "the lists declare the shapes {} and {}.", a.declared, b.declared)
-        check_room(len(a.items) + len(b.items), STRING.itemsize)
+        reserve((len(a.items) + len(b.items)) * STRING.itemsize)
         results[at] = replace(a, items=a.items + b.items, held=covering(a.held, b.held))
     return unboxed(results)
 

@@ -10,10 +10,8 @@ import numpy as np
 from opweave.errors import InvalidInputError
 from opweave.ir.containers import NOTHING, HostObject, ObjectType, kind_of
 from opweave.ir.dtypes import Array
-from opweave.limits import excess
 
 OPTIONAL = "optional"
-_OBJECT_BYTES = 256  # A small array, with its places in Python's containers.
 H = TypeVar("H", bound=HostObject)
 
 
@@ -34,12 +32,6 @@ class Maybe(HostObject):
     @property
     def type(self) -> ObjectType:
         return ObjectType(OPTIONAL, tuple(map(kind_of, self.components or ())))
-
-
-def check_room(items: int, item_bytes: int = _OBJECT_BYTES) -> None:
-    """Before making what a number asks for. The limits on tensors do not see what a host object holds."""
-    if cause := excess(items * item_bytes):
-        raise MemoryError(cause)
 
 
 def boxed(item: Any) -> Array:

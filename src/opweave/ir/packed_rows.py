@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from opweave.errors import InvalidInputError
+from opweave.ir.budget import OBJECT_BYTES, reserve
 from opweave.ir.containers import HostObject, ObjectType, kind_of
 from opweave.ir.dtypes import INT64, STRING, Array, DType
-from opweave.ir.objects import boxed, check_room, expect
+from opweave.ir.objects import boxed, expect
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ def pack(values: Array, *nested: Array) -> Array:
 
 def pack_each_row(values: Array, *nested: Array) -> Array:
     whole = pack(values, *nested).item()
-    check_room(whole.count())
+    reserve(whole.count() * OBJECT_BYTES)
     return np.fromiter(map(whole.row, range(whole.count())), STRING)
 
 

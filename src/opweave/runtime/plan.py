@@ -10,12 +10,13 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, OutOfMemoryError
 from opweave.ir import dims
+from opweave.ir.budget import VIEW_BYTES
 from opweave.ir.device_arrays import DeviceArray, on_host
 from opweave.ir.dims import Bindings, Dim, Symbol
 from opweave.ir.dtypes import FLOAT32, INT64, Array
 from opweave.ir.origins import Origins, located
 from opweave.ir.types import TensorType, Type, bind_sizes, format_shape
-from opweave.limits import check_time
+from opweave.limits import check_time, memory_excess
 from opweave.providers.provider import DeviceExecutable, Executable
 
 if TYPE_CHECKING:
@@ -173,16 +174,20 @@ class RunLoop:
     def __call__(self, operands: list[Any], call: Call) -> Sequence[Any]:
         again, carried, captured = operands[0], operands[1 : 1 + self.carried], operands[1 + self.carried :]
         limit = np.inf if self.limit is None else dims.evaluate(self.limit, call.bindings)
-        iterations: list[list[Array]] = []
+        types, count, held_bytes = self.results[self.carried :], 0, 0
+        rows: list[list[Array]] = [[] for _ in types]
         bind_sizes(self.varying, self.results, carried, call.bindings)
-        while len(iterations) < limit and again:
-            again, *results = self.body.run([np.array(len(iterations), INT64), *carried, *captured], call)
-            carried = results[: self.carried]
-            iterations.append(results[self.carried :])
+        while count < limit and again:
+            again, *results = self.body.run([np.array(count, INT64), *carried, *captured], call)
+            carried, count = results[: self.carried], count + 1
+            for earlier, row in zip(rows, results[self.carried :]):
+                earlier.append(row)
+                held_bytes += VIEW_BYTES + getattr(row, "nbytes", 0)
+            if rows and (cause := memory_excess(held_bytes)):
+                raise OutOfMemoryError(located(self.origins, cause))
             bind_sizes(self.varying, self.results, carried, call.bindings)
         call.bindings.update(dict.fromkeys(self.fresh, 0))
-        types = self.results[self.carried :]
-        stacks = [self._stack([rows[at] for rows in iterations], each, call) for at, each in enumerate(types)]
+        stacks = [self._stack(each, declared, call) for each, declared in zip(rows, types)]
         bind_sizes(self.fresh, types, stacks, call.bindings)
         return [*carried, *stacks]
 

@@ -55,7 +55,7 @@ def _read(source: str | os.PathLike[str] | bytes) -> tuple[Files, ModelFile]:
     if bytes(files.content[4:8]) not in FORMATS:
         raise ModelValueError(f"{files.name} is not a TFLite or Circle file. opweave.load reads the other formats.")
     try:
-        with enforcing(files.name, DEFAULT_LIMITS):
+        with enforcing(files.name, DEFAULT_LIMITS, is_load=True):
             return files, parse_file(files.content)
     except OpweaveError as error:
         raise ModelValueError(str(files.named_in(error))) from None

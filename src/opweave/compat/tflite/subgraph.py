@@ -97,7 +97,7 @@ class Subgraph:
             return
         shapes = list(map(self._shape, self._inputs))
         try:
-            with enforcing(self._file, DEFAULT_LIMITS):
+            with enforcing(self._file, DEFAULT_LIMITS, is_load=True):
                 self._model = self._model_for(shapes)
                 inferred = list(output_shapes(self._model, shapes))
         except OpweaveError as error:

@@ -23,6 +23,7 @@ from opweave.frontends.source import Operation, SourceGraph, SourceModel, unsupp
 from opweave.frontends.translation import Scope
 from opweave.ir.graph import Value
 from opweave.ir.origins import SourceNode
+from opweave.limits import check_time
 
 
 def read_onnx(files: Files) -> SourceModel:
@@ -89,6 +90,7 @@ class _Reader:
         opset, title = self.opsets.get(domain), printable(f"{domain or 'ONNX'} {op}")
         name = text(node.name) or next(filter(None, outputs), op)
         source = SourceNode(self.files.name, name, op, title if opset is None else f"{title}, opset {opset}")
+        check_time()
         attributes = self.attributes(node.attribute)
         if function := self.functions.get(called_by(node)):
             return self.call(function, source, inputs, outputs, attributes)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opweave.errors import InvalidInputError
+from opweave.ir.budget import reserve
 from opweave.ir.dtypes import INT64, Array
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import reserve
 from opweave.ir.types import TensorType
 from opweave.limits import check_time
 

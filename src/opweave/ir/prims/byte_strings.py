@@ -16,10 +16,10 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, InvalidModelError, quoted
 from opweave.ir import regex, string_hashes
+from opweave.ir.budget import reserve, text_length, texts_of
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, INT64, STRING, UINT8, UINT64, Array, DType
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import reserve, text_length, texts_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.regex_rewriting import MALFORMED, as_text, rewriter
 from opweave.ir.types import TensorType

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from opweave.errors import InvalidInputError
+from opweave.ir.budget import OBJECT_BYTES, VIEW_BYTES, reserve
 from opweave.ir.containers import Content, ItemType, MapType, OptionalType, SequenceType, covering
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import BOOL, INT64, STRING, Array, DType
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import OBJECT_BYTES, VIEW_BYTES, reserve
 from opweave.ir.types import TensorType, Type, as_content
 
 MIXED_DTYPES = "a sequence holds one dtype, but is given {} and {}."

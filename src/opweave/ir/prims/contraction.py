@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from opweave.ir import dims, expr
+from opweave.ir.budget import OBJECT_BYTES, reserve
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import NUMBERS, Array, compute_dtype
 from opweave.ir.expr import Apply, Expr, Index, Literal, Operand
 from opweave.ir.primitive import Primitive, Requirement, check, common_dtype
-from opweave.ir.prims.budget import OBJECT_BYTES, reserve
 from opweave.ir.prims.elementwise import FUNCTIONS, stretched_shape, widened
 from opweave.ir.prims.reduction import identity
 from opweave.ir.types import TensorType

@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass
 
 from opweave.errors import UnsupportedError, quoted
+from opweave.ir.budget import OBJECT_BYTES, texts_of
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import INT32, INT64, STRING, Array
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import OBJECT_BYTES, texts_of
 from opweave.ir.prims.byte_strings import strings_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.prims.tokens import end_to_end, rows_of

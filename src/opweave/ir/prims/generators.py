@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from opweave.errors import OutOfMemoryError
+from opweave.ir.budget import reserve
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import FLOAT64, UINT32, UINT64, Array
-from opweave.ir.prims.budget import reserve
 from opweave.ir.prims.locks import fork_safe_lock
 from opweave.ir.prims.state import Stateful
 from opweave.ir.types import TensorType

@@ -11,11 +11,11 @@ import numpy as np
 
 from opweave.errors import OutOfMemoryError
 from opweave.ir import dims
+from opweave.ir.budget import reserve
 from opweave.ir.device_arrays import Growing
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import Array
 from opweave.ir.primitive import Primitive, Requirement
-from opweave.ir.prims.budget import reserve
 from opweave.ir.prims.state import Stateful
 from opweave.ir.types import TensorType
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from opweave.errors import OutOfMemoryError
 from opweave.ir import image_files
+from opweave.ir.budget import reserve
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import INT32, STRING, UINT8, UINT16, Array
 from opweave.ir.primitive import Primitive, check
-from opweave.ir.prims.budget import reserve
 from opweave.ir.types import TensorType
 
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from opweave.errors import InvalidInputError
 from opweave.ir import dims, expr
+from opweave.ir.budget import reserve, text_length
 from opweave.ir.dims import Shape
 from opweave.ir.dtypes import INT32, INT64, STRING, Array
 from opweave.ir.expr import Expr, Index, Operand
 from opweave.ir.primitive import Primitive, Requirement, check, common_dtype
-from opweave.ir.prims.budget import reserve, text_length
 from opweave.ir.prims.elementwise import FUNCTIONS, stretched_shape
 from opweave.ir.types import TensorType
 from opweave.limits import check_time

@@ -10,9 +10,9 @@ from decimal import Decimal
 import numpy as np
 
 from opweave.errors import InvalidInputError
+from opweave.ir.budget import reserve, text_length
 from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, STRING, UINT64, Array, DType, dtype_name
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import reserve, text_length
 from opweave.ir.prims.byte_strings import shown, strings_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.types import TensorType

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from opweave.errors import InvalidInputError
+from opweave.ir.budget import VIEW_BYTES, reserve
 from opweave.ir.containers import NOTHING, Content, ItemType, ObjectType, kind_of
 from opweave.ir.dims import Dim, Shape, Symbol
 from opweave.ir.dtypes import Array, DType
 from opweave.ir.lists import LIST, ItemList, rows_of
 from opweave.ir.objects import OPTIONAL, Maybe, Nothing
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import VIEW_BYTES, reserve
 from opweave.ir.types import Type, as_content
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opweave.ir.budget import OBJECT_BYTES, reserve
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import STRING, Array
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import OBJECT_BYTES, reserve
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.types import TensorType
 from opweave.limits import check_time

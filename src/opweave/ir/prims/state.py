@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from opweave.errors import InvalidInputError, OutOfMemoryError, quoted
+from opweave.ir.budget import reserve
 from opweave.ir.containers import ObjectType
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, STRING, Array
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import reserve
 from opweave.ir.types import TensorType, TokenType, Type
 
 RESHAPED = "\0reshaped"  # Another object each time that a variable takes a shape which its declaration does not cover.

@@ -12,10 +12,10 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, quoted
 from opweave.ir import regex
+from opweave.ir.budget import reserve, text_length, texts_of
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, FLOAT64, INT64, STRING, UINT8, UINT64, Array, DType, dtype_name
 from opweave.ir.primitive import Primitive, check, common_dtype
-from opweave.ir.prims.budget import reserve, text_length, texts_of
 from opweave.ir.types import TensorType
 
 Alphabet = Literal["ascii", "unicode", "turkic"]

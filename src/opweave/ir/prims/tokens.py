@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from opweave.errors import InvalidInputError
+from opweave.ir.budget import reserve, text_length, texts_of
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import INT64, STRING, Array, DType
 from opweave.ir.primitive import Primitive
-from opweave.ir.prims.budget import reserve, text_length, texts_of
 from opweave.ir.prims.byte_strings import strings_of
 from opweave.ir.prims.strings import check_strings
 from opweave.ir.types import TensorType

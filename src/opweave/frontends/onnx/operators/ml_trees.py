@@ -14,9 +14,9 @@ from opweave.frontends.onnx.domains import ML
 from opweave.frontends.onnx.operators.ml_conventions import check_features, class_labels, transformed, two_scores
 from opweave.frontends.onnx.signatures import Floats, Ints, Strings, one_of, onnx_op
 from opweave.ir import dims
+from opweave.ir.budget import reserve
 from opweave.ir.dtypes import FLOAT32, FLOAT64, INT64, Array
 from opweave.ir.graph import Value
-from opweave.ir.prims.budget import reserve
 from opweave.ops import trees
 
 # Whether the true branch is taken when the feature is less than the threshold, equal, greater, or unordered.
