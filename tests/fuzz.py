@@ -25,9 +25,10 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from odd_feeds import KINDS, with_odd_values
 
 import opweave
-from opweave import model_cache
+from opweave import limits, model_cache
 from opweave.frontends.tensorflow import checkpoint
 from opweave.providers.cpu import jit
 
@@ -36,7 +37,7 @@ DIGITS = ROOT / "examples" / "digits"
 ADDRESS_SPACE, LIMITS = 4 << 30, opweave.Limits(memory_bytes=1 << 30)
 RUN_SECONDS, HANG_SECONDS = 2, 30
 CASES = {"tflite": 900, "jax": 500, "onnx": 150, "tensorflow": 150}  # Most for the readers that are opweave's own.
-MAX_SEED_BYTES, ATTEMPTS = 20_000, 3
+MAX_SEED_BYTES, ATTEMPTS, ODD_FEEDS = 20_000, 3, 0.25
 NUMBERS = (0, 1, 2, 3, 4, 7, 8, 16, 64, 127, 128, 255, 256, 65535, 2**20, 2**30, 2**31 - 1, -1, -2, -128, -(2**31))
 
 
@@ -105,6 +106,8 @@ def try_mutant(number, seeds):
     """Most damage is seen at once. So while the reader refuses it, the file is spoilt afresh, a few times."""
     choice = random.Random(number)
     seed = choice.choice(seeds)
+    if choice.random() < ODD_FEEDS and (feeds := with_odd_values(seed.feeds, choice.choice(KINDS), choice)):
+        seed = seed._replace(feeds=feeds)
     tries = (try_file(number, seed, spoilt(seed.content, choice)) for _ in range(ATTEMPTS))
     return next((outcome for outcome in tries if outcome != "refused"), "refused")
 
@@ -140,6 +143,7 @@ def try_file(number, seed, source):
 def _serve(pipe, path):
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
     jit.compile_object = functools.lru_cache(4096)(jit.compile_object)  # Most mutants keep their kernels.
+    limits.UNFORESEEN = ()  # Such an error is a finding, though a user would get an OpweaveError.
     seeds = pickle.loads(path.read_bytes())
     while True:
         try:

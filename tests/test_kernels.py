@@ -200,6 +200,14 @@ def test_ctrl_c_frees_no_module_that_is_being_compiled(monkeypatch):
     assert were_closed == [False] * 3
 
 
+def test_sizes_may_be_intricate_formulas_of_open_dims():
+    slices = [make_node("Slice", [f"x{at}", "one", "end"], [f"x{at + 1}"]) for at in range(400)]
+    model = make_model(slices, [declare("x0", "f", ["n"])], ["x400"], {"one": ints(1), "end": ints(2**62)})
+    assert_matches_onnxruntime(model, {"x0": normal(420)}, {"x0": normal(9)})
+    pad, pads = make_node("Pad", ["x", "pads"], ["y"]), {"pads": ints(*[1] * 8, *[0] * 8)}
+    assert_matches_onnxruntime(make_model([pad], [declare("x", "f", [None] * 8)], ["y"], pads), {"x": normal(*[2] * 8)})
+
+
 def test_a_module_compiled_in_parts_gives_the_same_bits(monkeypatch):
     feeds = {"image": normal(1, 3, 33, 47)}
     monkeypatch.setattr(jit, "default_threads", lambda: 1)

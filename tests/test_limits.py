@@ -114,7 +114,7 @@ def test_a_timeout_ends_an_endless_loop(provider):
 def test_the_rows_of_an_endless_loop_stay_within_its_memory(provider):
     model = opweave.load(counting("i"), [provider], limits=Limits(memory_bytes=1 << 20))
     with pytest.raises(OutOfMemoryError, match=r'(?s)node "end".*memory_bytes'):
-        model.run([np.int64(2**62)])
+        model.run([np.int64(2**40)])
 
 
 # What ends a kernel that is hours of work on little memory, and what it gives.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from functools import cached_property
 from typing import TypeAlias
 
@@ -432,7 +432,7 @@ def _broadcast_parts(dim: Dim) -> frozenset[Dim]:
     return atom.broadcast_parts if isinstance(atom, Term) and atom.broadcast_parts else frozenset([dim])
 
 
-def evaluate(dim: Dim, bindings: Mapping[Symbol, int], known: dict[Atom, int] | None = None) -> int:
+def evaluate(dim: Dim, bindings: Mapping[Symbol, int], known: MutableMapping[Atom, int] | None = None) -> int:
     if not isinstance(dim, SymDim):
         return dim
     known = {} if known is None else known  # Terms nest deeply and share their parts.

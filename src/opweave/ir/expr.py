@@ -127,6 +127,11 @@ class Operand(Protocol):
     def __getitem__(self, index: Index) -> Expr: ...
 
 
+def is_of_sizes(item: object) -> bool:
+    """Whether it is a term in which no loop variable or data has a part."""
+    return isinstance(item, dims.Term) and all(type(symbol) is dims.Symbol for symbol in item.symbols)
+
+
 def variables_of(index: Dim) -> frozenset[Symbol]:
     found: set[Symbol] = set()
     for symbol in dims.symbols_of(index):

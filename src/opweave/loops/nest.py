@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from opweave.ir import dims
-from opweave.ir.dims import Dim, Variable
+from opweave.ir.dims import Atom, Dim, Variable
 from opweave.ir.expr import Apply, Expr, Fold, Load, stride_along, walk
 from opweave.ir.prims.elementwise import FUNCTIONS
 
 TYPICAL_OPEN_DIM = 64  # Stands in for an open size when two plans are compared.
 MAX_WOVEN = 4  # Elements that lie this close are loaded or stored as whole vectors, and shuffled.
+
+_typical_terms: WeakKeyDictionary[Atom, int] = WeakKeyDictionary()  # Else each layer would go through all before it.
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Loop:
 
 
 def typical(dim: Dim) -> int:
-    return abs(dims.evaluate(dim, dict.fromkeys(dims.symbols_of(dim), TYPICAL_OPEN_DIM)))
+    return abs(dims.evaluate(dim, dict.fromkeys(dims.symbols_of(dim), TYPICAL_OPEN_DIM), _typical_terms))
 
 
 def indices_in(value: Expr) -> list[Dim]:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opweave.ir import dims
-from opweave.ir.dims import Symbol
+from opweave.ir.dims import Atom
 from opweave.loops.nest import typical
 from opweave.providers.cpu.bands import Bands
 from opweave.providers.cpu.codegen.emitter import Emitter
@@ -141,7 +141,7 @@ def _as_one_launch(lowering: Lowering, chain: Sequence[_Stage]) -> list[Step]:
         moved = {window.bands.result: window for window in windows[max(at - 1, 0) : at + 1]}
         block = f.stack(I64, FAULT_WORDS + len(launch.arguments))
         for place, each in enumerate(launch.arguments, FAULT_WORDS):
-            if isinstance(each, Symbol):
+            if isinstance(each, Atom):
                 set_word(block, place, emitter.index(each.dim))
             else:
                 f.store(moved[each].address(emitter) if each in moved else emitter.pointer(each), block.at(place, I64))

@@ -45,7 +45,7 @@ class Allocate:
 @dataclass(frozen=True)
 class Launch:
     kernel: str
-    arguments: tuple[Any, ...]  # Buffers and symbols.
+    arguments: tuple[Any, ...]  # Buffers, and atoms of dims.
     units: Dim
     unit_cost: Dim  # Roughly, in cycles.
     scratch: Temporary | None

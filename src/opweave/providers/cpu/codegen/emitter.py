@@ -13,7 +13,19 @@ from typing import Any
 from opweave.ir import dims
 from opweave.ir.dims import Atom, Dim, Symbol, Term, Variable
 from opweave.ir.dtypes import FLOAT32, INEXACT, DType
-from opweave.ir.expr import Apply, DataIndex, Expr, Fold, Guard, Literal, Load, Position, stride_along, variables_of
+from opweave.ir.expr import (
+    Apply,
+    DataIndex,
+    Expr,
+    Fold,
+    Guard,
+    Literal,
+    Load,
+    Position,
+    is_of_sizes,
+    stride_along,
+    variables_of,
+)
 from opweave.ir.prims.reduction import identity
 from opweave.loops.nest import MAX_WOVEN, Loop, fold_loops
 from opweave.providers.cpu.codegen.builder import Function, Local, Module
@@ -25,6 +37,8 @@ from opweave.providers.scalars.evaluation import Evaluator
 from opweave.providers.scalars.registers import I64, PTR, Number, Reg, Type
 
 TERMS_PER_BLOCK, TERMS_PER_POLL = 512, 1 << 14
+MAX_TERM_DEPTH = 2  # Each layer of a network deepens its sizes. The machine has computed those already.
+MAX_SUMMANDS = 16  # LLVM would take exponential time to regroup a longer index, so it is not shown the parts.
 TO_OPERAND = "to_operand"  # A function of this provider's own: see `Function.to_operands`.
 
 
@@ -159,7 +173,10 @@ class Emitter(Evaluator):
                 for atom in monomial:
                     part = self._atom(atom, first_lane) * part
                 parts.append(part)
-            self._known[key] = sum(parts[1:], parts[0])
+            total = parts[0]
+            for part in parts[1:]:
+                total = (self.f.emit(total.type, f"freeze {total}") if len(parts) > MAX_SUMMANDS else total) + part
+            self._known[key] = total
         return self._known[key]
 
     def _varies(self, dim: Dim) -> bool:
@@ -170,6 +187,12 @@ class Emitter(Evaluator):
             return self._known[atom] + self.f.lane_numbers(Type("i64", self._lanes.width))
         if atom not in self._known:
             if isinstance(atom, Term):
+                if (
+                    atom.depth > MAX_TERM_DEPTH
+                    and is_of_sizes(atom)
+                    and not any(x in self._known for x in atom.symbols)
+                ):
+                    return self._argument(atom, I64)
                 self._known[atom] = self._term(atom)
             elif isinstance(atom, DataIndex):
                 self._known[atom] = self._checked_index(atom)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opweave.ir.dims import Symbol, SymDim, Term, Variable
-from opweave.ir.expr import Apply, DataIndex, Literal
+from opweave.ir.expr import Apply, DataIndex, Literal, is_of_sizes
 from opweave.providers.lowering.tape import Buffer
 
 
@@ -24,7 +24,7 @@ class Likeness:
 
     def _add(self, item: Any) -> None:
         parts = self._parts
-        if item is None or isinstance(item, int | str | np.dtype) or type(item) is Symbol:
+        if item is None or isinstance(item, int | str | np.dtype) or type(item) is Symbol or is_of_sizes(item):
             parts.append(item)
         elif isinstance(item, tuple):
             parts.append((tuple, len(item)))
