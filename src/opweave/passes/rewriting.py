@@ -102,10 +102,11 @@ def rebuilt(graph: Graph, new: RewritingGraph, build: Callable[[Node, Any], Sequ
     for node in graph.nodes:
         new.origins = node.origins
         inputs = [values[value] for value in node.inputs]
+        read = set(inputs)
         for old, value in zip(node.outputs, build(node, inputs), strict=True):
             assert old.type == value.type, f"a rewrite turned {old} into {value}"
             values[old] = value
-            new.uses[value] += uses[old] - (value in inputs)
+            new.uses[value] += uses[old] - (value in read)
     new.outputs = [values[value] for value in graph.outputs]
     return remove_dead_nodes(new)
 
