@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 import struct
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 import google_crc32c
 import numpy as np
 
-from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, printable, quoted
+from opweave.errors import InvalidModelError, OpweaveError, OutOfMemoryError, UnsupportedError, printable, quoted
 from opweave.frontends.files import Files
 from opweave.frontends.tensorflow.messages import Message, parse_binary
 from opweave.frontends.tensorflow.tensors import data_type, from_bytes, stored_shape, strings_from
 from opweave.frontends.tensorflow.wire import from_snappy, varints
-from opweave.ir.dtypes import STRING, Array
+from opweave.ir.dtypes import STRING, Array, DType
+from opweave.limits import excess
 
 _MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
 _BIG_ENDIAN = 1
+_MAX_KEY_GROWTH = 256  # A key may begin as the one before it does, but TensorFlow spells out every 16th.
 
 
 def _checksum(*parts: bytes | memoryview) -> int:
@@ -29,25 +32,29 @@ def _checksum(*parts: bytes | memoryview) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
-def _block(table: memoryview, handle: bytes | memoryview, at: int = 0) -> Iterator[tuple[bytes, memoryview]]:
-    (start, size), _ = varints(handle, 2, at)
+def _block(table: memoryview, start: int, size: int) -> Iterator[tuple[bytes, memoryview]]:
     block = table[start : start + size + 5]  # A byte for its compression and a checksum follow it.
     if len(block) != size + 5 or _checksum(block[:-4]) != int.from_bytes(block[-4:], "little"):
         raise InvalidModelError("a block fails its checksum, so the file is damaged.")
     block = from_snappy(block[:size]) if block[size] else block[:size]
     end, key, at = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1), b"", 0
+    room = _MAX_KEY_GROWTH * len(block)
     while at < end:
         (shared, own, length), at = varints(block, 3, at)
         key, at = key[:shared] + block[at : at + own], at + own + length
+        if (room := room - len(key)) < 0:
+            raise InvalidModelError("a block's keys are far longer than it is, so the file is damaged.")
         yield key, block[at - length : at]
 
 
 def _entries(table: memoryview) -> dict[bytes, memoryview]:
     if len(table) < _FOOTER_BYTES or table[-8:] != _MAGIC:
         raise InvalidModelError("it is not a checkpoint's index, or it is truncated.")
-    footer = table[-_FOOTER_BYTES:]
-    index = _block(table, footer, varints(footer, 2)[1])
-    return {key: value for _, handle in index for key, value in _block(table, handle)}
+    footer, _ = varints(table[-_FOOTER_BYTES:], 4)
+    places = [varints(handle, 2)[0] for _, handle in _block(table, *footer[2:])]
+    if sum(size for _, size in places) > len(table):
+        raise InvalidModelError("its blocks are larger than it is, so it is damaged.")
+    return {key: value for place in places for key, value in _block(table, *place)}
 
 
 class Checkpoint:
@@ -65,32 +72,45 @@ class Checkpoint:
 
     def tensor(self, key: bytes) -> Array:
         name = quoted(key.decode(errors="replace"))
-        if not key or key not in self._entries:
-            raise InvalidModelError(f"the checkpoint {printable(self._prefix)} has no tensor {name}.")
-        entry = parse_binary("BundleEntryProto", self._entries[key])
+        entry = self._entry(key, name)
         if not entry.slices:
             return self._stored(entry, name)
         if key not in self._assembled:
             self._assembled[key] = self._from_slices(key, entry, name)
         return self._assembled[key]
 
+    def _entry(self, key: bytes, name: str) -> Message:
+        if not key or key not in self._entries:
+            raise InvalidModelError(f"the checkpoint {printable(self._prefix)} has no tensor {name}.")
+        return parse_binary("BundleEntryProto", self._entries[key])
+
     def _from_slices(self, key: bytes, entry: Message, name: str) -> Array:
-        shape = stored_shape(entry.shape)
+        dtype, shape = _dtype(entry, name), stored_shape(entry.shape)
+        parts = [self._entry(_slice_key(key, each.extent), name) for each in entry.slices]
         places = [tuple(_place(each, size) for each, size in zip(part.extent, shape)) for part in entry.slices]
-        parts = [self.tensor(_slice_key(key, part.extent)) for part in entry.slices]
-        if sum(part.size for part in parts) != math.prod(shape):
-            raise InvalidModelError(f"the slices of {name} in the checkpoint do not make up the whole of it.")
-        whole = np.zeros(shape, parts[0].dtype)
         for place, part in zip(places, parts):
-            if whole[place].shape != part.shape:
+            sizes = tuple(each.stop - each.start for each in place)
+            is_inside = all(each.start >= 0 and each.stop <= size for each, size in zip(place, shape))
+            if (
+                not is_inside
+                or len(sizes) != len(shape)
+                or (sizes, entry.dtype) != (stored_shape(part.shape), part.dtype)
+            ):
                 raise InvalidModelError(f"a slice of {name} in the checkpoint does not fit it.")
-            whole[place] = part
+        uneven = InvalidModelError(f"the slices of {name} in the checkpoint do not make up the whole of it.")
+        if sum(math.prod(stored_shape(each.shape)) for each in parts) != math.prod(shape):
+            raise uneven
+        if cause := excess(math.prod(shape) * dtype.itemsize, lambda: sum(x.nbytes for x in self._assembled.values())):
+            raise OutOfMemoryError(f"for {name} in the checkpoint, {cause}")
+        if not _covers(places, shape):
+            raise uneven
+        whole = np.empty(shape, dtype)
+        for place, part in zip(places, parts):
+            whole[(*place, ...)] = self._stored(part, name)
         return whole
 
     def _stored(self, entry: Message, name: str) -> Array:
-        dtype, shape = data_type(entry.dtype), stored_shape(entry.shape)
-        if isinstance(dtype, str):
-            raise UnsupportedError(f"{name} in the checkpoint is a {dtype}, which only TensorFlow can read.")
+        dtype, shape = _dtype(entry, name), stored_shape(entry.shape)
         shard = f"{self._prefix}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
         content = self._files.beside(shard)[entry.offset : entry.offset + entry.size]
         if len(content) != entry.size or entry.offset < 0:
@@ -107,8 +127,28 @@ class Checkpoint:
         return from_bytes(content, dtype, math.prod(shape)).reshape(shape)
 
 
+def _dtype(entry: Message, name: str) -> DType:
+    if isinstance(dtype := data_type(entry.dtype), str):
+        raise UnsupportedError(f"{name} in the checkpoint is a {dtype}, which only TensorFlow can read.")
+    return dtype
+
+
 def _place(extent: Message, size: int) -> slice:
     return slice(extent.start, extent.start + extent.length) if extent.HasField("length") else slice(0, size)
+
+
+def _covers(places: Sequence[tuple[slice, ...]], shape: tuple[int, ...]) -> bool:
+    """Tried on the grid that the edges of the places make, which is usually far smaller than the tensor."""
+    edges = [
+        sorted({0, size, *(end for place in places for end in (place[axis].start, place[axis].stop))})
+        for axis, size in enumerate(shape)
+    ]
+    is_covered = np.zeros([len(each) - 1 for each in edges], bool)
+    for place in places:
+        is_covered[
+            tuple(slice(bisect_left(at, each.start), bisect_left(at, each.stop)) for each, at in zip(place, edges))
+        ] = True
+    return bool(is_covered.all())
 
 
 def _slice_key(name: bytes, extents: Sequence[Message]) -> bytes:

@@ -14,7 +14,7 @@ def varints(content: bytes | memoryview, count: int, at: int = 0) -> tuple[list[
             raise InvalidModelError("a list of lengths is truncated or damaged.")
         number, shift, at = number | (content[at] & 127) << shift, shift + 7, at + 1
         if content[at - 1] < 128:
-            numbers.append(number)
+            numbers.append(number % 2**64)
             number = shift = 0
     return numbers, at
 
