@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -47,9 +48,8 @@ def _waiting_last(operations: list[Operation]) -> list[Operation]:
     waits_before: dict[str, int] = {}
     stages = {}
     for operation in operations:
-        stages[operation] = max((waits_before.get(name, 0) for name in operation.reads()), default=0) + _waits(
-            operation
-        )
+        stage = max((waits_before.get(name, 0) for name in operation.reads()), default=0)
+        stages[operation] = stage + _waits(operation)
         waits_before |= dict.fromkeys(operation.outputs, stages[operation])
     return sorted(operations, key=stages.__getitem__)
 
@@ -58,17 +58,18 @@ def _waiting_last(operations: list[Operation]) -> list[Operation]:
 class Block:
     """A slot is a variable's contents, whether it is initialised, or the token that orders effects."""
 
-    latest: dict[str, str] = field(default_factory=dict)  # For each slot that has changed, the name of its value.
+    # For each slot that has changed, the name of its value. The first map has this block's own changes.
+    latest: ChainMap[str, str] = field(default_factory=ChainMap)
     steps: list[Operation | Guarded] = field(default_factory=list)
 
     def __getitem__(self, slot: str) -> str:
         return self.latest.get(slot) or first_name(slot)
 
     def inner(self) -> Block:
-        return Block(dict(self.latest))
+        return Block(self.latest.new_child())
 
-    def changed_by(self, *others: Block) -> list[str]:
-        return list(dict.fromkeys(slot for other in others for slot in other.latest if other[slot] != self[slot]))
+    def changed_by(self, *inner: Block) -> list[str]:
+        return list(dict.fromkeys(slot for each in inner for slot in each.latest.maps[0] if each[slot] != self[slot]))
 
     def defined(self) -> Iterator[str]:
         for step in self.steps:

@@ -13,12 +13,14 @@ from google.protobuf.message import DecodeError
 
 from opweave.errors import InvalidInputError, quoted
 from opweave.frontends.tensorflow.messages import Message, message_class
+from opweave.frontends.tensorflow.tensors import require_room
 from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import FLOAT32, INT64, STRING, Array, DType
 from opweave.ir.primitive import Primitive
 from opweave.ir.prims.byte_strings import shown
 from opweave.ir.prims.tokens import end_to_end
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 
 FIELDS = {FLOAT32: "float_list", INT64: "int64_list", STRING: "bytes_list"}
 Items = Sequence[Any] | None  # The values of a feature in one message or step, or None if it is missing.
@@ -74,6 +76,7 @@ class Feature:
         if self.layout == "fixed":
             if None in rows and not default.size and 0 not in self.shape:
                 raise self.error(f"is missing from example {rows.index(None)}, and has no default")
+            self._require_room(len(rows))
             filler = default.ravel().tolist()
             return [self._whole([filler if row is None else row for row in rows])]
         values, splits = end_to_end([row or () for row in rows], self.dtype)
@@ -95,6 +98,10 @@ class Feature:
         values, inner = end_to_end(rows, self.dtype)
         return self._listed(values, [outer, inner])
 
+    def _require_room(self, count: int) -> None:
+        """Defaults and padding make the result far larger than the messages."""
+        require_room(count * math.prod(self.shape) * self.dtype.itemsize)
+
     def _whole(self, rows: Sequence[Sequence[Any]]) -> Array:
         count = math.prod(self.shape)
         if wrong := set(map(len, rows)) - {count}:
@@ -103,6 +110,7 @@ class Feature:
 
     def _padded(self, steps: Array, splits: Array, fill: Array) -> list[Array]:
         lengths = np.diff(splits)
+        self._require_room(len(lengths) * int(lengths.max(initial=0)))
         table = np.empty((len(lengths), lengths.max(initial=0), *self.shape), self.dtype)
         table[...] = fill.reshape(1)
         table[np.arange(table.shape[1]) < lengths[:, None]] = steps
@@ -144,6 +152,7 @@ class ReadExamples(Primitive):
         lists = [each.feature_lists.feature_list for each in messages] if self.are_sequences else []
         results, given = [], iter(defaults)
         for each in self.features:
+            check_time()
             default = next(given) if each.takes_default else serialised[:0]
             results += each.from_lists(lists) if each.has_steps else each.from_features(maps, default)
         return tuple(results)

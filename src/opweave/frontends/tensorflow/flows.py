@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 from opweave.frontends.tensorflow.nodes import Node, producer
+from opweave.limits import check_time
 
 AS_LIST = "\0list "  # Before the name of an operator whose flow is a list.
 _WRITERS = ("TensorArrayWriteV3", "TensorArrayScatterV3")
@@ -33,6 +34,7 @@ def with_lists(nodes: Mapping[str, Node], visible: Collection[str]) -> Mapping[s
 def _reached(start: Iterable[str], following: Callable[[str], Iterable[str]]) -> set[str]:
     found = set(waiting := list(start))
     while waiting:
+        check_time()
         new = set(following(waiting.pop())) - found
         found |= new
         waiting += new

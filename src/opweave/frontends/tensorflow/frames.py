@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from opweave.errors import InvalidModelError, UnsupportedError, quoted
 from opweave.frontends.tensorflow.messages import operator_signatures
-from opweave.frontends.tensorflow.nodes import Function, Node, producer
+from opweave.frontends.tensorflow.nodes import PASS, Function, Node, producer
 from opweave.frontends.tensorflow.ordering import needed, predecessors, scheduled
+from opweave.limits import beyond, current_limits
 
 FRAME = "\0frame"  # The operator of a `Frame`.
 _ONE_INPUT = ("Enter", "Exit", "NextIteration", "LoopCond")
@@ -65,7 +66,8 @@ def _paths(nodes: Mapping[str, Node], given: Collection[str]) -> dict[str, Path]
         outer = {paths[name][: -1 if _is(nodes[name], "Exit") else None] for name in predecessors(node, backwards)}
         if len(outer) > 1:
             raise node.blamed(InvalidModelError("its inputs come from different loops, with no Enter or Exit between."))
-        path = outer.pop() if outer else ()
+        if len(path := outer.pop() if outer else ()) > current_limits().nesting:
+            raise node.blamed(UnsupportedError(f"the nesting of its loops is {beyond('nesting')}."))
         paths[node.name] = (*path, node["frame_name"]) if _is(node, "Enter") else path
     return paths
 
@@ -91,7 +93,8 @@ def _as_nodes(inside: dict[str, Node], own: list[Node]) -> dict[str, Node]:
         }
     starts = [_loop_input(inside, merge, "Enter") for merge in merges]
     steps = [_loop_input(inside, merge, "NextIteration") for merge in merges]
-    constants = [node for node in enters.values() if node not in starts]
+    started = set(starts)
+    constants = [node for node in enters.values() if node not in started]
     carried = [f"{merge.name}:0" for merge in merges]
     parameters = (*carried, *(f"{node.name}:0" for node in constants))
     switches = {node.name: node for node in own if _is(node, "Switch") and node.inputs[1:] == (f"{tests[0].name}:0",)}
@@ -103,7 +106,7 @@ def _as_nodes(inside: dict[str, Node], own: list[Node]) -> dict[str, Node]:
     for node in (*steps, tests[0]):
         nodes[node.name] = _identity(node, node.inputs[0], node.controls)
     for name, node in switches.items():
-        nodes[name] = replace(node, op="\0pass", inputs=node.inputs[:1], signature=operator_signatures()["NoOp"])
+        nodes[name] = replace(node, op=PASS, inputs=node.inputs[:1], signature=operator_signatures()["NoOp"])
 
     label = first["frame_name"].decode(errors="replace")
     after_steps = (*(f"{step.name}:0" for step in steps), *parameters[len(carried) :])
@@ -121,16 +124,24 @@ def _as_nodes(inside: dict[str, Node], own: list[Node]) -> dict[str, Node]:
     )
     _refuse_shared_effects(frame)
     after: dict[str, Node] = {frame.name: frame}
+    places = {tensor: at for at, tensor in enumerate(parameters)}
     for node in (each for each in own if _is(each, "Exit")):
-        leaving = node.inputs[0]  # An optimiser passes each gradient through an Identity.
-        while (copy := inside.get(producer(leaving))) and _is(copy, "Identity") and copy.inputs:
-            leaving = copy.inputs[0]
+        leaving = _before_copies(inside, node.inputs[0])
         switch = switches.get(producer(leaving))
-        if switch is None or leaving != f"{switch.name}:0" or switch.inputs[0] not in parameters:
+        if switch is None or leaving != f"{switch.name}:0" or switch.inputs[0] not in places:
             cause = f"it leaves the loop {quoted(label)} with a value that is not one of the loop's variables."
             raise node.blamed(UnsupportedError(cause))
-        after[node.name] = _identity(node, f"{frame.name}:{parameters.index(switch.inputs[0])}")
+        after[node.name] = _identity(node, f"{frame.name}:{places[switch.inputs[0]]}")
     return after
+
+
+def _before_copies(nodes: Mapping[str, Node], tensor: str) -> str:
+    """An optimiser passes each gradient through an Identity. If one of them is fed, they may form a cycle."""
+    for _ in nodes:
+        if not ((copy := nodes.get(producer(tensor))) and _is(copy, "Identity") and copy.inputs):
+            break
+        tensor = copy.inputs[0]
+    return tensor
 
 
 def _refuse_shared_effects(frame: Frame) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -22,6 +23,6 @@ def either(guards: Sequence[Guard]) -> Guard | None:
     """The guard that holds when any of these does, if it needs no new selector."""
     common = frozenset.intersection(*guards)
     rests = {guard - common for guard in guards}
-    singles = [next(iter(rest)) for rest in rests if len(rest) == 1]
-    covers_all = any(sum(other.selector == each.selector for other in singles) == each.branches for each in singles)
+    singles = Counter((each.selector, each.branches) for rest in rests if len(rest) == 1 for each in rest)
+    covers_all = any(count == branches for (_, branches), count in singles.items())
     return common if ALWAYS in rests or covers_all else None

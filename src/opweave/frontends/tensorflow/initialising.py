@@ -13,9 +13,10 @@ from opweave.frontends.source import State
 from opweave.frontends.state import run_once
 from opweave.frontends.tensorflow.blocks import Handle
 from opweave.frontends.tensorflow.checkpoint import Checkpoint
+from opweave.frontends.tensorflow.library import Library
 from opweave.frontends.tensorflow.lowering import Lowering
 from opweave.frontends.tensorflow.messages import Message, parse_binary
-from opweave.frontends.tensorflow.nodes import Library, full_name, split_name
+from opweave.frontends.tensorflow.nodes import full_name, split_name
 from opweave.frontends.tensorflow.program import Request, program_for
 from opweave.ir.containers import ItemType, covering
 from opweave.ir.dtypes import STRING, Array

@@ -6,27 +6,28 @@ control edges are needed only to choose the order, and a training step is as pur
 
 from __future__ import annotations
 
-import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from opweave.errors import InvalidModelError, OpweaveError, UnsupportedError, quoted
+from opweave.errors import InvalidModelError, OpweaveError, OutOfMemoryError, UnsupportedError, quoted
 from opweave.frontends.files import Files
 from opweave.frontends.source import Operation, SourceGraph
 from opweave.frontends.tensorflow.blocks import Binding, Block, Handle
-from opweave.frontends.tensorflow.nodes import Function, FunctionName, Library, Node, check_types
+from opweave.frontends.tensorflow.library import Library
+from opweave.frontends.tensorflow.nodes import Function, FunctionName, Node, check_types
 from opweave.frontends.tensorflow.resources import Table, Variable
 from opweave.frontends.tensorflow.signatures import LOWERERS, OPERATORS, NodeContext, call_translation, resource_inputs
+from opweave.frontends.tensorflow.tensors import require_room, stored_bytes
 from opweave.frontends.translation import Scope
 from opweave.ir.containers import ItemType
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Value
 from opweave.ir.origins import SourceNode
-from opweave.limits import beyond, current_limits
+from opweave.limits import beyond, check_time, current_limits
 
 if TYPE_CHECKING:
     from opweave.frontends.tensorflow.checkpoint import Checkpoint
@@ -52,13 +53,27 @@ class Lowering:
         self.has_host_state = False  # Some node has an effect on what outlives the run, other than a variable.
         self.shared_with_host: dict[str, None] = {}  # Variables that a function may use while this run is under way.
         self._callers: list[str] = []
-        self._numbers = itertools.count()
+        self._totals: Counter[str] = Counter()
+        self._reserved: set[Node] = set()
+
+    def count(self, things: str, number: int = 1) -> int:
+        """How many there are by now. A few functions that call each other twice would make any number."""
+        check_time()
+        self._totals[things] += number
+        if (total := self._totals[things]) > current_limits().nodes:
+            raise UnsupportedError(f"with its functions inlined, its {things} number {beyond('nodes')}.")
+        return total
+
+    def reserve(self, constant: Node) -> None:
+        """Before it is decoded, because a file may give one value for each of many large tensors."""
+        if constant not in self._reserved:
+            self._reserved.add(constant)
+            require_room(size := stored_bytes(constant.raw("value").tensor), self._totals["bytes"])
+            self._totals["bytes"] += size
 
     def new_name(self, label: str) -> str:
         """What follows a NUL is left out of messages."""
-        if (number := next(self._numbers)) > current_limits().nodes:
-            raise UnsupportedError(f"with its functions inlined, its tensors number {beyond('nodes')}.")
-        return f"{label}\0{number}"
+        return f"{label}\0{self.count('tensors')}"
 
     def constant(self, array: Any, label: str = "a constant") -> str:
         self.constants[name := self.new_name(label)] = np.asarray(array)
@@ -106,8 +121,11 @@ class Lowering:
         """For a function that is run on its own, and is given these handles."""
         inner = Lowering(self.files, self.library)
         inner.unsupported, inner.notes, inner._callers = self.unsupported, self.notes, list(self._callers)
+        inner._totals, inner._reserved = self._totals, self._reserved
         for handle in handles:
             for name in handle.variables:
+                if name not in self.variables:
+                    raise UnsupportedError("its function captures a temporary variable.")
                 inner.variables[name] = self.variables[name]
                 # Outside any function, a graph makes its iterators in one run and reads them in others.
                 if self._callers and (len(handle.variables) == 1 or flag_of(name) in self.block.latest):
@@ -174,6 +192,10 @@ class Lowering:
             return self.call(node, self.function(FunctionName(node.op, node.stored)), self.passed(node.source, inputs))
         except OpweaveError as error:
             raise node.blamed(error) from None
+        except MemoryError as error:
+            raise node.blamed(OutOfMemoryError(error)) from None
+        except (ValueError, IndexError, ArithmeticError) as error:
+            raise node.blamed(InvalidModelError(f"its attributes and inputs do not fit together ({error}).")) from error
 
     def supports(self, node: Node) -> bool:
         return node.op in OPERATORS or node.op in LOWERERS or self.library.is_function(node.op)
@@ -182,8 +204,8 @@ class Lowering:
         check_types(node)
         operator, name = OPERATORS[node.op], self.path_of(node)
         arguments = [
-            _resolved(each) if is_resource else self.value(node.source, each)
-            for each, is_resource in zip(inputs, resource_inputs(node))
+            _resolved(each, kind) if kind else self.value(node.source, each)
+            for each, kind in zip(inputs, resource_inputs(node))
         ]
         handles = [each for each in arguments if isinstance(each, Handle)]
         variables = list(dict.fromkeys(variable for handle in handles for variable in handle.variables))
@@ -205,9 +227,8 @@ class Lowering:
             return [*results, *(held[variable].held for variable in updated), *rest]
 
         read = [each for each in arguments if isinstance(each, str)]
-        read += [slot for variable in variables for slot in self._slots_of(variable)] + [
-            self.block[each] for each in token
-        ]
+        read += [slot for variable in variables for slot in self._slots_of(variable)]
+        read += [self.block[each] for each in token]
         names = self.add(node.source, read, [*labels, *updated, *token], build, is_implicit=False)
         self.block.latest.update(zip([*updated, *token], names[len(labels) :]))
         for variable in updated:
@@ -215,9 +236,11 @@ class Lowering:
         return [*handles[:gives_reference], *names[: len(labels)]]
 
 
-def _resolved(binding: Binding) -> Handle:
+def _resolved(binding: Binding, kind: str) -> Handle:
     if isinstance(binding, str):
         raise UnsupportedError("only a run could tell which variable or table it is given.")
+    if (found := "variable" if len(binding.variables) == 1 else "table") != kind:
+        raise InvalidModelError(f"it is given a {found}, but it takes a {kind}.")
     return binding
 
 

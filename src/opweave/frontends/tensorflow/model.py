@@ -22,9 +22,10 @@ from opweave.frontends.files import Files
 from opweave.frontends.source import Program, SourceGraph, SourceModel, State, TensorSpec, check_signature
 from opweave.frontends.tensorflow.detection import Kind
 from opweave.frontends.tensorflow.initialising import INIT_SIGNATURES, VARIABLE_OPS, asset_paths, initial_state
+from opweave.frontends.tensorflow.library import Library
 from opweave.frontends.tensorflow.lowering import Lowering
 from opweave.frontends.tensorflow.messages import Message, message_class, parse_binary, parse_text
-from opweave.frontends.tensorflow.nodes import Library, Node, full_name, producer, split_name
+from opweave.frontends.tensorflow.nodes import Node, full_name, producer, split_name
 from opweave.frontends.tensorflow.program import Request, program_for
 from opweave.frontends.tensorflow.tensors import RESOURCE, TYPE_NAMES, VARIANT, DeclaredShape, data_type, declared_shape
 from opweave.ir.containers import ItemType
@@ -135,7 +136,7 @@ class _File:
         name, index = split_name(tensor)
         node = self.library.nodes.get(name)
         try:
-            return node if node and (node.signature is None or index < len(node.output_types)) else None
+            return node if node and (node.signature is None or index < node.output_count) else None
         except OpweaveError as error:
             raise self.library.nodes[name].blamed(error) from None
 
@@ -144,7 +145,7 @@ class _File:
             raise InvalidModelError(f"its signature names the tensor {quoted(tensor)}, which its graph does not have.")
         index = split_name(tensor)[1]
         try:
-            dtype = None if node.signature is None else data_type(node.output_types[index])
+            dtype = None if node.signature is None else data_type(node.output_type(index))
             return TensorSpec(
                 name,
                 None if isinstance(dtype, str) else dtype,
@@ -156,7 +157,7 @@ class _File:
 
     def _shape(self, node: Node, info: Message, *, is_output: bool) -> DeclaredShape:
         """A signature's own shapes are not binding, and old exporters got them wrong."""
-        if node.op.startswith("Placeholder"):
+        if node.op in ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault"):
             is_old = node.op == "Placeholder" and self.library.producer_version <= _LAST_WITHOUT_SCALAR_SHAPES
             return None if is_old and node["shape"] == () else node["shape"]
         return declared_shape(info.tensor_shape) if is_output and info and info.HasField("tensor_shape") else None
@@ -171,10 +172,10 @@ def _gives_data(node: Node) -> bool:
 
 def _is_opaque(node: Node, index: int) -> bool:
     """Whether an output means something only inside a run. Early operators declare their handles as strings."""
-    if node.signature is None or node.op.startswith("GetSessionHandle") or index >= len(node.output_types):
+    if node.signature is None or node.op.startswith("GetSessionHandle") or index >= node.output_count:
         return False
     is_handle = index == 0 and node.signature.output_arg[0].name == "handle"
-    return is_handle or TYPE_NAMES.get(node.output_types[index]) in (RESOURCE, VARIANT)
+    return is_handle or TYPE_NAMES.get(node.output_type(index)) in (RESOURCE, VARIANT)
 
 
 def _tensors(infos: Mapping[str, Message]) -> Iterator[tuple[str, tuple[str, Message]]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from opweave.ir.origins import SourceNode
 
 T = TypeVar("T")
 MAX_LIST_LENGTH = 1 << 20  # Of the tensors in one input or output of a node.
+PASS = "\0pass"  # The operator of a Switch at the head of a loop, as the body sees it.
 _TENSOR_NAME = re.compile(r"(.*):(\d{1,9})", re.DOTALL)
 _KINDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 
@@ -84,21 +85,28 @@ class Node:
         """TensorFlow's number for the type of each tensor in one input or output of the signature."""
         if argument.type_list_attr:
             return self.raw(argument.type_list_attr).list.type
-        count = self[argument.number_attr] if argument.number_attr else 1
-        if not 0 <= count <= MAX_LIST_LENGTH:
-            raise InvalidModelError(f"{argument.number_attr} is {count}, but it must be from 0 to {MAX_LIST_LENGTH}.")
-        return [self.raw(argument.type_attr).type if argument.type_attr else argument.type] * count
+        return [self.raw(argument.type_attr).type if argument.type_attr else argument.type] * self.count_of(argument)
+
+    def count_of(self, argument: Message) -> int:
+        if argument.type_list_attr:
+            return len(self.raw(argument.type_list_attr).list.type)
+        if not (name := argument.number_attr):
+            return 1
+        if self._definition(name).type != "int":
+            raise InvalidModelError(f"attribute {printable(name)} counts tensors, so it must be of type int.")
+        if not 0 <= (count := self[name]) <= MAX_LIST_LENGTH:
+            raise InvalidModelError(f"{printable(name)} is {count}, but it must be from 0 to {MAX_LIST_LENGTH}.")
+        return int(count)
 
     @cached_property
     def input_arguments(self) -> list[tuple[Message, Sequence[int]]]:
         """Each input of the signature, with the types of its tensors."""
-        arguments = [(each, self.types_of(each)) for each in self.signature.input_arg]
-        if (count := sum(len(types) for _, types in arguments)) != len(self.inputs):
-            raise InvalidModelError(f"it has {len(self.inputs)} inputs, but takes {count}.")
-        return arguments
+        self.check_input_count()
+        return [(each, self.types_of(each)) for each in self.signature.input_arg]
 
     def check_input_count(self) -> None:
-        self.input_arguments  # noqa: B018  Working them out checks it.
+        if (count := sum(map(self.count_of, self.signature.input_arg))) != len(self.inputs):
+            raise InvalidModelError(f"it has {len(self.inputs)} inputs, but takes {count}.")
 
     def grouped(self, inputs: Sequence[T]) -> list[list[T]]:
         """One list for each input of the signature."""
@@ -106,12 +114,21 @@ class Node:
         return [[next(rest) for _ in types] for _, types in self.input_arguments]
 
     @cached_property
-    def output_types(self) -> list[int]:
-        return [number for each in self.signature.output_arg for number in self.types_of(each)]
+    def output_count(self) -> int:
+        return sum(map(self.count_of, self.signature.output_arg))
+
+    def output_type(self, index: int) -> int:
+        for each in self.signature.output_arg:
+            if index < (count := self.count_of(each)):
+                if each.type_list_attr:
+                    return int(self.raw(each.type_list_attr).list.type[index])
+                return int(self.raw(each.type_attr).type if each.type_attr else each.type)
+            index -= count
+        raise InvalidModelError(f"it has only {self.output_count} outputs.")
 
     @property
     def outputs(self) -> list[str]:
-        return [f"{self.name}:{at}" for at in range(len(self.output_types))]
+        return [f"{self.name}:{at}" for at in range(self.output_count)]
 
     def blamed(self, error: OpweaveError) -> OpweaveError:
         return error if str(error).startswith(self.source.file) else type(error)(f"{self.source}:\n  {error}")
@@ -161,88 +178,28 @@ class Function:
     nodes: Mapping[str, Node]
     must_run: tuple[str, ...] = ()  # Nodes that run for their effects.
 
-
-class Library:
-    """The top-level nodes of a GraphDef, and its functions."""
-
-    def __init__(self, file: str, graph: Message) -> None:
-        self.file, self.producer_version = file, graph.versions.producer
-        self._definitions = {each.signature.name: each for each in graph.library.function}
-        self.gradients = {each.function_name: each.gradient_func for each in graph.library.gradient}
-        self._functions: dict[object, Function] = {}
-        self.nodes = self._by_name(self.node(each, "", each.attr) for each in graph.node)
-
-    def is_function(self, op: str) -> bool:
-        return op in self._definitions and op not in operator_signatures()
-
-    def node(self, proto: Message, scope: str, attributes: Mapping[str, Message]) -> Node:
-        signature = self._definitions[proto.op].signature if self.is_function(proto.op) else None
-        return node_from(self.file, proto, scope, attributes, signature)
-
-    def function(self, named: FunctionName) -> Function:
-        if named.name not in self._definitions:
-            raise InvalidModelError(f"it calls the function {quoted(named.name)}, which the file does not define.")
-        definition = self._definitions[named.name]
-        given = {each.name: each.default_value for each in definition.signature.attr if each.HasField("default_value")}
-        given |= {
-            each.name: named.attributes[each.name]
-            for each in definition.signature.attr
-            if each.name in named.attributes
-        }
-        key = (named.name, *((name, value.SerializeToString()) for name, value in sorted(given.items())))
-        if key not in self._functions:
-            self._functions[key] = self._instantiate(definition, given)
-        return self._functions[key]
-
-    def _by_name(self, nodes: Iterable[Node]) -> dict[str, Node]:
-        by_name: dict[str, Node] = {}
-        for node in nodes:
-            if by_name.setdefault(node.name, node) is not node:
-                raise node.blamed(InvalidModelError("another node has the same name."))
-        return by_name
-
-    def _instantiate(self, definition: Message, given: Mapping[str, Message]) -> Function:
-        name, signature = definition.signature.name, definition.signature
-        protos = definition.node_def
-        nodes = self._by_name(self.node(each, f"{name}/", _filled(each.attr, given)) for each in protos)
-        call = Node(SourceNode(self.file, name, name, "a function"), name, name, (), (), given, signature)
-        # An argument may share its name with a node.
-        arguments = {
-            each.name: [f"{each.name}\0:{at}" for at in range(len(call.types_of(each)))] for each in signature.input_arg
-        }
-
-        def tensors(reference: str) -> list[str]:
-            """A function's nodes read "argument", "node:output" or "node:output:index"."""
-            owner, *rest = reference.split(":")
-            if owner in arguments and (not rest or rest[0].isdecimal()):
-                found = arguments[owner]
-            elif owner in nodes and rest:
-                found = _output_named(nodes[owner], rest.pop(0))
-            else:
-                found = []
-            if rest and rest[0].isdecimal() and int(rest[0]) < len(found):
-                return [found[int(rest[0])]]
-            if rest or not (found or owner in arguments):
-                raise InvalidModelError(f"function {quoted(name)} reads {quoted(reference)}, which it does not define.")
-            return found
-
-        for proto, node in zip(protos, nodes.values()):
-            node.inputs = tuple(each for text in proto.input if not text.startswith("^") for each in tensors(text))
-            node.controls = tuple(each for each in node.controls if each in nodes or each not in arguments)
-        results = [each for output in signature.output_arg for each in tensors(definition.ret.get(output.name, ""))]
-        # Functions from before there were control outputs run all their stateful nodes.
-        stateful = [each.name for each in nodes.values() if each.signature is None or each.signature.is_stateful]
-        must_run = tuple(sorted(definition.control_ret.values()) or stateful)
-        return Function(
-            name, tuple(each for names in arguments.values() for each in names), tuple(results), nodes, must_run
-        )
+    @cached_property
+    def origins(self) -> list[str]:
+        """For each result, the tensor that reaches it unchanged."""
+        found = {name: name for name in self.parameters}
+        for tensor in self.results:
+            passed: dict[str, None] = {}
+            while tensor not in found and tensor not in passed:
+                passed[tensor], node = None, self.nodes.get(producer(tensor))
+                if node is not None and node.op in ("Identity", PASS) and node.inputs:
+                    tensor = node.inputs[0]
+            found |= dict.fromkeys(passed, found.get(tensor, tensor))
+        return [found[tensor] for tensor in self.results]
 
 
 def node_from(
     file: str, proto: Message, scope: str, attributes: Mapping[str, Message], signature: Message = None
 ) -> Node:
+    source = SourceNode(file, scope + proto.name, proto.op, f"TensorFlow {printable(proto.op)}")
+    if "\0" in proto.name or "\0" in proto.op:  # It marks the names that lowering makes up.
+        raise InvalidModelError(f"{source}:\n  its name and its operator's may not contain NUL.")
     return Node(
-        SourceNode(file, scope + proto.name, proto.op, f"TensorFlow {printable(proto.op)}"),
+        source,
         proto.name,
         proto.op,
         tuple(full_name(text) for text in proto.input if not text.startswith("^")),
@@ -250,34 +207,3 @@ def node_from(
         attributes,
         signature or operator_signatures().get(proto.op),
     )
-
-
-def _output_named(node: Node, name: str) -> list[str]:
-    if node.signature is None:  # It is reported as unsupported if it is needed.
-        return [f"{node.name}:0"] * 256
-    start = 0
-    for argument in node.signature.output_arg:
-        try:
-            count = len(node.types_of(argument))
-        except OpweaveError as error:
-            raise node.blamed(error) from None
-        if argument.name == name:
-            return [f"{node.name}:{at}" for at in range(start, start + count)]
-        start += count
-    return []
-
-
-def _filled(attributes: Mapping[str, Message], given: Mapping[str, Message]) -> Mapping[str, Message]:
-    """The attributes of a function's node, with the caller's in place of placeholders."""
-    if not given:
-        return attributes
-    filled = {}
-    for name, value in attributes.items():
-        if value.HasField("func"):
-            copy = type(value)()
-            copy.func.name = value.func.name
-            for key, inner in _filled(value.func.attr, given).items():
-                copy.func.attr[key].CopyFrom(inner)
-            value = copy
-        filled[name] = given.get(value.placeholder, value) if value.placeholder else value
-    return filled

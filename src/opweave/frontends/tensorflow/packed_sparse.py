@@ -8,10 +8,12 @@ import numpy as np
 
 from opweave.errors import InvalidInputError
 from opweave.frontends.tensorflow.records import parsed_tensor, serialised_tensor
-from opweave.frontends.tensorflow.tensors import TYPE_NAMES
+from opweave.frontends.tensorflow.tensors import TYPE_NAMES, require_room
 from opweave.ir.dtypes import INT64, STRING, Array
+from opweave.limits import check_time
 
 _INT64 = next(number for number, name in TYPE_NAMES.items() if name == "int64")
+_ROW_BYTES = 300  # About what Python takes for one that has no entries.
 
 
 def pack(indices: Array, values: Array, shape: Array, type_number: int) -> Array:
@@ -20,8 +22,11 @@ def pack(indices: Array, values: Array, shape: Array, type_number: int) -> Array
 
 def pack_each_row(indices: Array, values: Array, shape: Array, type_number: int) -> Array:
     """The indices are in order."""
-    bounds = itertools.pairwise(np.searchsorted(indices[:, 0], np.arange(shape[0] + 1)))
-    rows = [pack(indices[start:end, 1:], values[start:end], shape[1:], type_number) for start, end in bounds]
+    require_room(int(shape[0]) * _ROW_BYTES)
+    rows = []
+    for start, end in itertools.pairwise(np.searchsorted(indices[:, 0], np.arange(shape[0] + 1))):
+        check_time()
+        rows.append(pack(indices[start:end, 1:], values[start:end], shape[1:], type_number))
     return np.array(rows, STRING).reshape(-1, 3)
 
 
@@ -37,7 +42,12 @@ def _unpacked(parts: Array, type_number: int) -> tuple[Array, Array, Array]:
 
 def unpack(packed: Array, type_number: int) -> tuple[Array, Array, Array]:
     """One tensor, whose outer axes are those of `packed`, and whose other sizes are the largest of any."""
-    indices, values, shapes = zip(*(_unpacked(each, type_number) for each in packed.reshape(-1, 3)))
+    tensors, total = [], 0
+    for each in packed.reshape(-1, 3):
+        check_time()
+        tensors.append(_unpacked(each, type_number))
+        require_room(total := total + sum(part.nbytes for part in tensors[-1]))  # A few bytes may stand for any size.
+    indices, values, shapes = zip(*tensors)
     if len(ranks := {each.size for each in shapes}) > 1:
         raise InvalidInputError(f"the sparse tensors have ranks {sorted(ranks)}, but they must all have the same.")
     places = np.array(list(np.ndindex(packed.shape[:-1])), INT64).repeat(list(map(len, values)), 0)

@@ -11,8 +11,9 @@ from opweave.frontends.files import Files
 from opweave.frontends.source import Program, State, unsupported_operators
 from opweave.frontends.tensorflow.blocks import Binding, Handle
 from opweave.frontends.tensorflow.checkpoint import Checkpoint
+from opweave.frontends.tensorflow.library import Library
 from opweave.frontends.tensorflow.lowering import Lowering
-from opweave.frontends.tensorflow.nodes import Function, Library, producer
+from opweave.frontends.tensorflow.nodes import Function, producer
 from opweave.frontends.tensorflow.signatures import REFUSALS
 from opweave.frontends.tensorflow.variable_access import with_variables
 from opweave.frontends.tensorflow.walk import walk

@@ -18,6 +18,7 @@ from opweave.ir.primitive import Primitive
 from opweave.ir.prims.byte_strings import shown, strings_of
 from opweave.ir.prims.number_texts import read_numbers
 from opweave.ir.types import TensorType
+from opweave.limits import check_time
 
 _ESCAPES = {b"\n": b"\\n", b"\r": b"\\r", b"\t": b"\\t", b'"': b'\\"', b"'": b"\\'", b"\\": b"\\\\"}
 
@@ -140,6 +141,7 @@ def _element(item: Any, dtype: DType) -> bytes:
 def _summary(x: Array, ends: int, depth: int = 0) -> bytes:
     if not x.ndim:
         return _element(x[()], x.dtype)
+    check_time()
     is_cut = len(x) > 2 * ends
     shown_at = [*range(ends), None, *range(len(x) - ends, len(x))] if is_cut else range(len(x))
     gap = b"\n" * (x.ndim - 1) + b" " * (depth + 1 if x.ndim > 1 else 1)

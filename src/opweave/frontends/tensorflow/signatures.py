@@ -21,7 +21,7 @@ from opweave.frontends.files import Files
 from opweave.frontends.registry import Translation, register
 from opweave.frontends.tensorflow.messages import operator_signatures
 from opweave.frontends.tensorflow.nodes import Node
-from opweave.frontends.tensorflow.tensors import TYPE_NAMES, VARIANT, data_type
+from opweave.frontends.tensorflow.tensors import VARIANT, data_type
 from opweave.ir.containers import ObjectType
 from opweave.ir.dtypes import dtype_name
 from opweave.ir.graph import Graph, Value
@@ -41,10 +41,6 @@ class NodeContext:
     files: Files
     name: str  # Unique in the model and the same in every plan, so it can name what a node keeps between runs.
     notes: dict[Any, Any]  # Shared by the nodes of one plan, while they are translated.
-
-    def type_name(self, attribute: str) -> str:
-        """TensorFlow's own name, such as "quint8", which a dtype does not tell from "uint8"."""
-        return TYPE_NAMES[self.definition.raw(attribute).type]
 
 
 @dataclass(frozen=True)
@@ -112,11 +108,13 @@ def refuse(*names: str, because: str) -> None:
     REFUSALS.update(dict.fromkeys(names, because))
 
 
-def resource_inputs(node: Node) -> list[bool]:
-    """For each input tensor, whether the translation takes it as a variable or a table."""
-    positional = parameters_of(OPERATORS[node.op].function).positional
-    takes = [any(kind in str(each.annotation) for kind in ("Variable", "Table")) for each in positional]
-    return [at < len(takes) and takes[at] for at, (_, types) in enumerate(node.input_arguments) for _ in types]
+def resource_inputs(node: Node) -> list[str]:
+    """For each input tensor, "variable" or "table" if the translation takes it as one, and otherwise nothing."""
+    kinds = (
+        next((kind.lower() for kind in ("Variable", "Table") if kind in str(each.annotation)), "")
+        for each in parameters_of(OPERATORS[node.op].function).positional
+    )
+    return [kind for _, types in node.input_arguments for kind in [next(kinds, "")] * len(types)]
 
 
 def call_translation(
@@ -150,6 +148,8 @@ def _keywords(context: NodeContext, parameters: Mapping[str, Any]) -> dict[str, 
             given[name] = context
         elif parameter.default is parameter.empty or context.definition.defines(name):
             value = context.definition[name]
+            if "DType" in str(parameter.annotation) and isinstance(value, str):
+                raise InvalidModelError(f"attribute {name} is {value}, but it must be a type of numbers or strings.")
             given[name] = value if "bytes" in str(parameter.annotation) else _as_text(value)
     return given
 

@@ -27,4 +27,5 @@ def translate_node(scope: Scope, op: str, definition: bytes, inputs: Sequence[Va
     node = node_from(scope.files.name, proto, "", proto.attr)
     node.inputs = ("",) * len(inputs)
     check_types(node)
+    node.output_count  # noqa: B018  A translation trusts the attributes that count its results.
     return call_translation(NodeContext(node, scope.graph, scope.files, scope.graph.origins[0].name, {}), inputs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import ml_dtypes
@@ -48,13 +49,28 @@ def declared_shape(shape: Message) -> DeclaredShape:
     return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
+def can_be_array(sizes: Sequence[int]) -> bool:
+    return len(sizes) <= _MAX_RANK and math.prod(filter(None, sizes)) <= _MAX_ELEMENTS
+
+
 def stored_shape(shape: Message) -> tuple[int, ...]:
     sizes = tuple(dim.size for dim in shape.dim)
     if shape.unknown_rank or min(sizes, default=0) < 0:
         raise InvalidModelError(f"a stored tensor has shape {format_shape(sizes)}, but its sizes must all be known.")
-    if len(sizes) > _MAX_RANK or math.prod(filter(None, sizes)) > _MAX_ELEMENTS:
+    if not can_be_array(sizes):
         raise InvalidModelError(f"a stored tensor has shape {format_shape(sizes):.200}, which no array can have.")
     return sizes
+
+
+def require_room(size: int, other_bytes: int = 0) -> None:
+    """For what Python is about to allocate. Whoever knows the node turns the error into an `OutOfMemoryError`."""
+    if cause := excess(size, lambda: other_bytes):
+        raise MemoryError(cause)
+
+
+def stored_bytes(tensor: Message) -> int:
+    dtype = data_type(tensor.dtype)
+    return 0 if isinstance(dtype, str) else math.prod(stored_shape(tensor.tensor_shape)) * dtype.itemsize
 
 
 def stored_array(tensor: Message) -> Array:
@@ -63,12 +79,10 @@ def stored_array(tensor: Message) -> Array:
     if isinstance(dtype, str):
         raise UnsupportedError(f"it stores a tensor of type {dtype}, which only TensorFlow's own process can read.")
     count = math.prod(shape)
-    if cause := excess(count * dtype.itemsize):  # A file may give one value for a tensor of any size.
-        raise InvalidModelError(f"a stored tensor has shape {format_shape(shape)}: {cause}")
+    require_room(count * dtype.itemsize)  # A file may give one value for a tensor of any size.
     if content := tensor.tensor_content:
-        return (_packed_strings(content, count) if dtype == STRING else from_bytes(content, dtype, count)).reshape(
-            shape
-        )
+        flat = _packed_strings(content, count) if dtype == STRING else from_bytes(content, dtype, count)
+        return flat.reshape(shape)
     listed = _listed_values(tensor, dtype)[:count]
     if len(listed) == count:
         return listed.reshape(shape)

@@ -63,9 +63,11 @@ class _Walk:
         self.open: tuple[Guard, Guarded] | None = None
         self.merges: Counter[str] = Counter()  # By selector.
         self.tests: dict[Guard, str] = {}
+        self.distinct: dict[Guard, Guard] = {ALWAYS: ALWAYS}
 
     def visit(self, node: Node) -> None:
         lowering = self.lowering
+        lowering.count("nodes")
         is_known = lowering.supports(node) or node.op in SWITCHES + MERGES
         if not is_known:
             lowering.unsupported[node.op].append(node.source.name)
@@ -74,7 +76,7 @@ class _Walk:
             return
         inputs = [self._binding(tensor) for tensor in node.inputs]
         guards = [self.guards.get(tensor, ALWAYS) for tensor in node.inputs]
-        guard = ALWAYS.union(*guards, *(self.guards.get(name, ALWAYS) for name in node.controls))
+        guard = self._all_of(*guards, *(self.guards.get(name, ALWAYS) for name in node.controls))
         choices: list[Guard] = []
         if node.op in MERGES:
             outputs, guard = self._merge(node, inputs, guards)
@@ -88,11 +90,18 @@ class _Walk:
             self._enter(guard, node.source)
             with lowering.within(self.open[1].block if self.open else self.block):
                 outputs = lowering.node(node, inputs)
+        lowering.count("nodes", max(len(outputs) - 1, 0))
         for at, binding in enumerate(outputs):
             if (tensor := f"{node.name}:{at}") not in self.given:
                 self.bindings[tensor] = binding
-                self.guards[tensor] = guard | choices[at] if choices else guard
+                self.guards[tensor] = self._all_of(guard, choices[at]) if choices else guard
         self.guards[node.name] = guard
+
+    def _all_of(self, *guards: Guard) -> Guard:
+        """Equal ones are kept once. Each has a choice for every Switch around it, so deep ones add up."""
+        if (guard := ALWAYS.union(*guards)) not in self.distinct:
+            self.lowering.count("conditions", len(guard))
+        return self.distinct.setdefault(guard, guard)
 
     def _is_missing(self, tensor: str) -> bool:
         return tensor not in self.given and (producer(tensor) in self.missing or self.bindings.get(tensor) == "")
@@ -156,7 +165,7 @@ class _Walk:
 
     def _switch(self, node: Node, inputs: Sequence[Binding], guard: Guard) -> tuple[Sequence[Binding], list[Guard]]:
         node.check_input_count()
-        selector, count = self._value(node, inputs[1], guard), len(node.output_types)
+        selector, count = self._value(node, inputs[1], guard), node.output_count
         self.block.steps.append(Operation(node.source, (), (), lambda *_: ()))
         return [inputs[0]] * count, [frozenset({Choice(selector, at, count)}) for at in range(count)]
 

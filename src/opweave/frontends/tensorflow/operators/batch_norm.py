@@ -70,7 +70,7 @@ def fused_batch_norm(
     for side_input in side_inputs:
         y = y + ops.widen(ops.require_shape(side_input, x.shape, "the side input"))
     y = ops.cast(nn.relu(y) if _has_relu(activation_mode) else y, x.dtype)
-    return [y, *running, *used, ops.full_like(scale, 0, ())][: len(node.definition.outputs)]
+    return [y, *running, *used, ops.full_like(scale, 0, ())][: node.definition.output_count]
 
 
 def _has_relu(activation_mode: str) -> bool:

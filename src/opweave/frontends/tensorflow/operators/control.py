@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
@@ -93,9 +94,9 @@ def _choose(
     for block, function in zip(blocks, functions):
         with lowering.within(block):
             results.append(lowering.call(node, function, arguments))
-        if len(results[-1]) != len(node.outputs):
+        if len(results[-1]) != node.output_count:
             raise InvalidModelError(
-                f"{quoted(function.name)} gives {len(results[-1])} results, not {len(node.outputs)}."
+                f"{quoted(function.name)} gives {len(results[-1])} results, not {node.output_count}."
             )
     # What all branches give alike is from outside them.
     differing = [at for at, column in enumerate(zip(*results)) if len(set(column)) > 1]
@@ -118,14 +119,15 @@ def _choose(
             conditions = [is_taken(selector, at) for at in range(len(graphs) - 1)]
             return first_of(scope.graph, conditions, [functools.partial(taken, at) for at in range(len(graphs))])
 
-    names = lowering.add(node.source, [selector], [*(node.outputs[at] for at in differing), *slots], build, graphs)
+    labels = [f"{node.name}:{at}" for at in differing]
+    names = lowering.add(node.source, [selector], [*labels, *slots], build, graphs)
     lowering.block.latest.update(zip(slots, names[len(differing) :]))
     return _merged(results[0], differing, names)
 
 
 def _is_fake(function: Function, at: int) -> bool:
     """Whether a result is a FakeParam of open shape, which may as well have the type of the real one."""
-    node = function.nodes.get(producer(_origin(function, function.results[at])))
+    node = function.nodes.get(producer(function.origins[at]))
     return node is not None and node.op == "FakeParam" and (node["shape"] is None or None in node["shape"])
 
 
@@ -168,18 +170,8 @@ def for_(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequence[
         following = lowering.add(node.source, [str(arguments[0]), limit, delta], ["the counter"], advance)
         return [*following, *lowering.call(node, body, arguments)]
 
-    fixed = [False, *(_origin(body, result) == name for result, name in zip(body.results, body.parameters[1:]))]
+    fixed = [False, *map(operator.eq, body.origins, body.parameters[1:])]
     return loop(lowering, node, test, step, [start, *given[3:]], fixed)[1:]
-
-
-def _origin(function: Function, tensor: str) -> str:
-    """The tensor that reaches this one unchanged."""
-    for _ in function.nodes:
-        node = None if tensor in function.parameters else function.nodes.get(producer(tensor))
-        if node is None or node.op not in ("Identity", "\0pass") or not node.inputs:
-            break
-        tensor = node.inputs[0]
-    return tensor
 
 
 def _function_loop(
@@ -195,8 +187,8 @@ def _function_loop(
             raise InvalidModelError(f"its condition gives {len(results)} results, but it must give one.")
         return results[0]
 
-    pairs = enumerate(zip(body.results, body.parameters))
-    fixed = [at in references or _origin(body, result) == name for at, (result, name) in pairs]
+    pairs = enumerate(zip(body.origins, body.parameters))
+    fixed = [at in references or origin == name for at, (origin, name) in pairs]
     return loop(lowering, node, test, lambda arguments: lowering.call(node, body, arguments), inputs, fixed)
 
 

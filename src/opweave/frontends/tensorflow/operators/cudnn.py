@@ -20,6 +20,7 @@ from opweave.ops import ordering, stacked_cells
 from opweave.ops.shapes import as_size
 from opweave.ops.stacked_cells import Layer, Stack, Values
 
+MAX_LAYERS = 256  # They are unrolled, and only a declared size says how many there are.
 CELLS = {
     "rnn_relu": stacked_cells.RELU,
     "rnn_tanh": stacked_cells.TANH,
@@ -171,6 +172,8 @@ class _Call:
         count = ops.decide(node.graph, state.shape[0 if time_major else 1])
         if not count or count % layout.directions:
             raise InvalidModelError(f"input_h holds {count} states, but each layer needs {layout.directions}.")
+        if count > MAX_LAYERS * layout.directions:
+            raise UnsupportedError(f"input_h holds {count} states, but there may be at most {MAX_LAYERS} layers.")
         self.shapes = [(count, batch, size) for size in (layout.outputs, layout.units)]
         self.output_shape = steps, batch, layout.directions * layout.outputs
         self.initial = self.by_layer(state, memory)
@@ -209,7 +212,7 @@ def layers(
     call.refuse_dropout(dropout if is_training else 0)
     sequences, finals = call.stack.run(call.x, call.initial)
     reserves = [node.graph.constant([], dtype) for dtype in (call.dtype, INT8)]
-    return [call.outward(sequences[-1]), *call.stacked(finals), *reserves][: len(node.definition.outputs)]
+    return [call.outward(sequences[-1]), *call.stacked(finals), *reserves][: node.definition.output_count]
 
 
 @tf_op("CudnnRNNBackprop", "CudnnRNNBackpropV2", "CudnnRNNBackpropV3")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opweave.errors import InvalidModelError
 from opweave.frontends.tensorflow import pipelines
 from opweave.frontends.tensorflow.blocks import Binding
 from opweave.frontends.tensorflow.closures import closure
@@ -15,6 +16,7 @@ from opweave.frontends.tensorflow.nodes import Node
 from opweave.frontends.tensorflow.pipelines import DATASET, Dataset, Elements
 from opweave.frontends.tensorflow.signatures import lowers, tf_op
 from opweave.frontends.tensorflow.tensors import DataType
+from opweave.ir.dtypes import STRING
 from opweave.ir.graph import Value, graph_of
 from opweave.ops.objects import call_host
 
@@ -75,6 +77,8 @@ def same_elements(source: Value, *settings: Value) -> Value:
 
 @tf_op("RangeDataset")
 def counted(start: Value, stop: Value, step: Value, *, output_types: tuple[DataType, ...]) -> Value:
+    if isinstance(output_types[0], str) or output_types[0] == STRING:
+        raise InvalidModelError("output_types must be a type of numbers.")
     return _dataset(pipelines.counted, [start, stop, step], output_types[0])
 
 

@@ -11,7 +11,7 @@ from opweave.ir.dims import Dim
 from opweave.ir.graph import Value
 from opweave.ops.einsum import einsum as contract
 
-_TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
+_TERM = r"[A-Za-z]{0,64}(?:\.\.\.[A-Za-z]{0,64})?"  # No tensor has more axes.
 _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})?)->({_TERM})")
 
 

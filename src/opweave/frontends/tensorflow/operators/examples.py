@@ -12,7 +12,7 @@ from opweave.errors import InvalidModelError, quoted
 from opweave.frontends.tensorflow.examples import FIELDS, Feature, ReadExamples
 from opweave.frontends.tensorflow.nodes import Node
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
-from opweave.frontends.tensorflow.tensors import DeclaredShape
+from opweave.frontends.tensorflow.tensors import DeclaredShape, can_be_array
 from opweave.ir import dims
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import INT64, DType
@@ -41,6 +41,8 @@ def _dense(keys: Keys, dtypes: Sequence[DType], shapes: Sequence[DeclaredShape])
         if shape is None or None in shape[1:]:
             raise InvalidModelError(f"the shape of {quoted(feature.key)} is open, but only its first size may be.")
         known = tuple(size for size in shape if size is not None)
+        if not can_be_array(known):
+            raise InvalidModelError(f"{quoted(feature.key)} has shape {known!s:.200}, which no array can have.")
         found.append(replace(feature, shape=known, layout="fixed" if known == shape else "padded"))
     return found
 

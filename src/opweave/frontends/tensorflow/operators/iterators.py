@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from opweave.errors import InvalidInputError, InvalidModelError, quoted
 from opweave.frontends.tensorflow.blocks import Binding
 from opweave.frontends.tensorflow.closures import closure, sharing_variables
@@ -12,7 +14,7 @@ from opweave.frontends.tensorflow.host_state import call_with_state, components,
 from opweave.frontends.tensorflow.lowering import Lowering
 from opweave.frontends.tensorflow.nodes import Node
 from opweave.frontends.tensorflow.operators.control import loop
-from opweave.frontends.tensorflow.pipelines import END, ITERATOR, Cursor, Element, Function, as_text
+from opweave.frontends.tensorflow.pipelines import END, ITERATOR, Cursor, Element, Function, only_result
 from opweave.frontends.tensorflow.signatures import NodeContext, lowers, tf_op
 from opweave.frontends.translation import Scope
 from opweave.ir.containers import Content, ItemType, ObjectType
@@ -40,7 +42,7 @@ def iterator(*, node: NodeContext) -> Sequence[Value]:
 @tf_op("AnonymousIterator", "AnonymousIteratorV2", "AnonymousIteratorV3", has_effect=True, is_transient=True)
 def anonymous_iterator(*, node: NodeContext) -> Sequence[Value]:
     """The second version also gives what deletes it, which is the iterator itself here."""
-    return call_host(node.graph, Cursor, [], [ITERATOR], has_effect=True) * len(node.definition.outputs)
+    return call_host(node.graph, Cursor, [], [ITERATOR], has_effect=True) * node.definition.output_count
 
 
 def _start(dataset: Any, handle: Any) -> None:
@@ -74,7 +76,7 @@ def _next(resources: Resources, handle: Any) -> Element:
 def _to_text(resources: Resources, handle: Any) -> Array:
     name = next((name for name, held in resources.items() if held is _cursor(handle)), f"iterator {len(resources)}")
     resources[name] = _cursor(handle)
-    return as_text(name)
+    return np.array(name.encode(), STRING)
 
 
 def _from_text(resources: Resources, handle: Array) -> Cursor:
@@ -143,7 +145,7 @@ def _next_optional(lowering: Lowering, node: Node, handle: Binding) -> list[str]
 
 def _made_once(resources: Resources, factory: Function, name: str) -> Cursor:
     if name not in resources:
-        resources[name] = _started(resources, factory((), resources)[0])
+        resources[name] = _started(resources, only_result(factory((), resources)))
     return _cursor(resources[name])
 
 

@@ -25,8 +25,8 @@ def restore(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequen
         raise UnsupportedError(f"{TOUCHES_FILES}. A model's own checkpoint is restored when the model is loaded.")
     node.check_input_count()
     keys, places = (_strings(lowering, each) for each in inputs[1:])
-    if len(keys) != len(node.outputs):
-        raise InvalidModelError(f"it names {len(keys)} tensors, but gives {len(node.outputs)}.")
+    if len(keys) != node.output_count:
+        raise InvalidModelError(f"it names {len(keys)} tensors, but gives {node.output_count}.")
     return [lowering.constant(_part(lowering.checkpoint.tensor(key), place)) for key, place in zip(keys, places)]
 
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from opweave.errors import InvalidInputError
 from opweave.frontends.tensorflow.blocks import Binding
 from opweave.frontends.tensorflow.lowering import Lowering
-from opweave.frontends.tensorflow.nodes import Node
+from opweave.frontends.tensorflow.nodes import PASS, Node
 from opweave.frontends.tensorflow.signatures import lowers
 
 
 @lowers("Const", "HostConst")
 def constant(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequence[Binding]:
+    lowering.reserve(node)
     return [lowering.constant(node.weights("value"), node.name)]
 
 
@@ -44,7 +45,6 @@ def no_op(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequence
     return []
 
 
-@lowers("\0pass")
+@lowers(PASS)
 def loop_switch(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequence[Binding]:
-    """A Switch at the head of a loop, as its body sees it."""
     return [*inputs, *inputs]

@@ -71,8 +71,6 @@ def table(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequence
 
 
 def _kind_of(table: Table, node: NodeContext) -> _Kind:
-    if not isinstance(table, Table):
-        raise InvalidModelError("it is given a variable, but it takes a table.")
     kind: _Kind = node.notes[_Kind, table.keys.name]
     return kind
 
@@ -145,7 +143,6 @@ def find(table: Table, keys: Value, default: Value, *, node: NodeContext) -> Val
 
 @tf_op("LookupTableSize", "LookupTableSizeV2")
 def size(table: Table, *, node: NodeContext) -> Value:
-    _kind_of(table, node)
     return node.graph.from_dims(table.keys.held.shape[0])
 
 

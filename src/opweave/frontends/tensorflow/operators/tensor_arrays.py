@@ -82,7 +82,7 @@ def _stack_type(item: Content, dtype: DType | None, count: int | None) -> ItemTy
 
 
 def _with_flow(node: NodeContext, handle: Value) -> list[Value]:
-    return [handle, node.graph.constant(0, FLOAT32)][: len(node.definition.output_types)]
+    return [handle, node.graph.constant(0, FLOAT32)][: node.definition.output_count]
 
 
 @_versions("TensorArray")
