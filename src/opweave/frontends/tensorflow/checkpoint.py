@@ -91,11 +91,8 @@ class Checkpoint:
         for place, part in zip(places, parts):
             sizes = tuple(each.stop - each.start for each in place)
             is_inside = all(each.start >= 0 and each.stop <= size for each, size in zip(place, shape))
-            if (
-                not is_inside
-                or len(sizes) != len(shape)
-                or (sizes, entry.dtype) != (stored_shape(part.shape), part.dtype)
-            ):
+            is_alike = len(sizes) == len(shape) and part.dtype == entry.dtype
+            if not (is_inside and is_alike and sizes == stored_shape(part.shape)):
                 raise InvalidModelError(f"a slice of {name} in the checkpoint does not fit it.")
         uneven = InvalidModelError(f"the slices of {name} in the checkpoint do not make up the whole of it.")
         if sum(math.prod(stored_shape(each.shape)) for each in parts) != math.prod(shape):
@@ -106,7 +103,7 @@ class Checkpoint:
             raise uneven
         whole = np.empty(shape, dtype)
         for place, part in zip(places, parts):
-            whole[(*place, ...)] = self._stored(part, name)
+            whole[place] = self._stored(part, name)
         return whole
 
     def _stored(self, entry: Message, name: str) -> Array:

@@ -1,6 +1,8 @@
-"""How the operators on arrays read their axes, sizes and indices."""
+"""How operators read their axes, sizes and indices."""
 
 from __future__ import annotations
+
+import math
 
 from opweave import ops
 from opweave.errors import InvalidModelError
@@ -23,6 +25,15 @@ def with_axes(x: Value, name: str, least: int, most: float | None = None) -> Val
 def one_element(x: Value, name: str) -> Value:
     """As a scalar. Old graphs give a vector of one."""
     return checks.single(with_axes(x, name, 0, 1), name)
+
+
+def number_in(x: Value, name: str) -> Dim:
+    """`x` must be a scalar."""
+    return ops.to_dim(ops.require_shape(x, (), name))
+
+
+def with_rows(x: Value, name: str) -> Value:
+    return with_axes(x, name, 1, math.inf)
 
 
 def sizes_in(x: Value, name: str) -> Shape:

@@ -8,6 +8,7 @@ import numpy as np
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
@@ -18,7 +19,7 @@ from opweave.ops.shapes import as_size
 
 
 def _limit(limit: Value, name: str = "max_output_size", least: int = 0) -> Dim:
-    count = ops.to_dim(ops.require_shape(limit, (), name))
+    count = number_in(limit, name)
     limit.graph.require(dims.at_most(least, count), f"{name} is {{}}, but it must be at least {least}.", count)
     return as_size(limit.graph, count)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 
 from opweave import ops
@@ -11,7 +10,7 @@ from opweave.errors import InvalidModelError
 from opweave.frontends.tensorflow.blocks import Binding, Handle
 from opweave.frontends.tensorflow.lowering import Lowering, flag_of
 from opweave.frontends.tensorflow.nodes import Node, check_types
-from opweave.frontends.tensorflow.operators.array_inputs import with_axes
+from opweave.frontends.tensorflow.operators.array_inputs import with_rows
 from opweave.frontends.tensorflow.signatures import NodeContext, lowers, tf_op
 from opweave.frontends.tensorflow.tensors import DeclaredShape
 from opweave.frontends.translation import Scope
@@ -23,7 +22,7 @@ from opweave.ir.graph import Value
 ALIGNMENT = 64  # Bytes. Each field of a scoped allocator takes a multiple of this.
 
 
-@tf_op("Snapshot", "DeepCopy", "GuaranteeConst")
+@tf_op("Snapshot", "DeepCopy", "GuaranteeConst", "Copy", "CopyHost", "DebugIdentityV2", "XlaSharding")
 def copy(x: Value) -> Value:
     return x
 
@@ -63,7 +62,7 @@ def write_row(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequ
         raise InvalidModelError(f"it has {len(inputs)} inputs, but it must have 2.")
 
     def written(scope: Scope, x: Value, row: Value) -> list[Value]:
-        count, at = with_axes(x, "value", 1, math.inf).shape[0], node["loc"]
+        count, at = with_rows(x, "value").shape[0], node["loc"]
         scope.graph.require(dims.at_most(0, at) * dims.less(at, count), "loc is {}, but there are {} rows.", at, count)
         return [ops.scatter(x, [scope.graph.from_dims([at])], ops.require_shape(row, (1, *x.shape[1:]), "the update"))]
 

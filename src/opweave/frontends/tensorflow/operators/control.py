@@ -25,8 +25,9 @@ from opweave.ops import checks, control, records
 from opweave.ops.branches import first_of
 
 
-@lowers("PartitionedCall", "StatefulPartitionedCall")
+@lowers("PartitionedCall", "StatefulPartitionedCall", "BatchFunction")
 def call(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequence[Binding]:
+    """For a BatchFunction, each run is a batch of its own."""
     return lowering.call(node, lowering.function(node["f"]), lowering.passed(node.source, inputs))
 
 
@@ -38,12 +39,6 @@ def symbolic_gradient(lowering: Lowering, node: Node, inputs: Sequence[Binding])
     return lowering.call(
         node, lowering.function(replace(node["f"], name=gradient)), lowering.passed(node.source, inputs)
     )
-
-
-@lowers("BatchFunction")
-def batch_function(lowering: Lowering, node: Node, inputs: Sequence[Binding]) -> Sequence[Binding]:
-    """Each run is a batch of its own."""
-    return call(lowering, node, inputs)
 
 
 @lowers("DeviceIndex")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.frontends.tensorflow.operators.sliding import Layout, Movement
-from opweave.frontends.tensorflow.signatures import tf_op
+from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.graph import Value
@@ -46,7 +46,7 @@ def convolve_depthwise(x: Value, weights: Value, movement: Movement) -> Value:
     return windows.conv(x, weights, movement.over(x, x.shape[1:-1], (height, width)), groups=max(groups, 1))
 
 
-@tf_op("Conv2D", "Conv3D")
+@tf_op("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def conv(
     x: Value,
     weights: Value,
@@ -56,10 +56,12 @@ def conv(
     data_format: str,
     dilations: Sequence[int],
     explicit_paddings: Sequence[int] = (),
+    node: NodeContext,
 ) -> Value:
     layout = Layout.of(data_format)
     movement = Movement(layout, strides, padding, explicit_paddings, dilations)
-    return layout.outward(convolve(layout.inward(x), weights, movement))
+    apply = convolve_depthwise if node.definition.op == "DepthwiseConv2dNative" else convolve
+    return layout.outward(apply(layout.inward(x), weights, movement))
 
 
 @tf_op("Conv")
@@ -82,19 +84,3 @@ def conv_of_any_rank(
     images = layout.inward(ops.reshape(x, (dims.product(batch), *image)))
     result = layout.outward(convolve(images, weights, Movement(layout, strides, padding, explicit_paddings, dilations)))
     return ops.reshape(result, (*batch, *result.shape[1:]))
-
-
-@tf_op("DepthwiseConv2dNative")
-def depthwise_conv(
-    x: Value,
-    weights: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    data_format: str,
-    dilations: Sequence[int],
-    explicit_paddings: Sequence[int] = (),
-) -> Value:
-    layout = Layout.of(data_format)
-    movement = Movement(layout, strides, padding, explicit_paddings, dilations)
-    return layout.outward(convolve_depthwise(layout.inward(x), weights, movement))

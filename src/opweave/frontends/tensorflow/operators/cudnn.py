@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -117,7 +118,7 @@ def _joined(pieces: Sequence[Value | None]) -> Value:
 
 def _stated(node: NodeContext, depth: Value, units: Value, features: Value) -> tuple[_Layout, Dim]:
     named = {"num_layers": depth, "num_units": units, "input_size": features}
-    count, *sizes = (ops.to_dim(ops.require_shape(each, (), name)) for name, each in named.items())
+    count, *sizes = (number_in(each, name) for name, each in named.items())
     node.graph.require(dims.less(0, count), "num_layers is {}, but it must be at least 1.", count)
     return _Layout.of(node, *sizes), count
 

@@ -47,11 +47,6 @@ def timestamp(*, node: NodeContext) -> Sequence[Value]:
     return call_host(node.graph, _now, [], [ItemType(FLOAT64, ())], has_effect=True)
 
 
-@tf_op("Copy", "CopyHost", "DebugIdentityV2")
-def copy(x: Value) -> Value:
-    return x
-
-
 def _gated(result: Value, node: NodeContext) -> Value:
     """A node that waits for a debugger to ask for it gives an empty vector, for none ever does."""
     urls = node.definition["debug_urls"]

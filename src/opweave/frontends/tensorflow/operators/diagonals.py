@@ -6,7 +6,7 @@ import math
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tensorflow.operators.array_inputs import with_axes
+from opweave.frontends.tensorflow.operators.array_inputs import with_axes, with_rows
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.ir import dims
 from opweave.ir.graph import Value
@@ -16,7 +16,7 @@ from opweave.ops.diagonals import Band
 
 @tf_op("Diag")
 def diag(diagonal: Value) -> Value:
-    flat = ops.reshape(with_axes(diagonal, "the diagonal", 1, math.inf), (diagonal.size,))
+    flat = ops.reshape(with_rows(diagonal, "the diagonal"), (diagonal.size,))
     return ops.reshape(matrix_diag(flat), diagonal.shape * 2)
 
 

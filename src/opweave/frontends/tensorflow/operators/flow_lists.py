@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from opweave import ops
 from opweave.frontends.tensorflow.flows import AS_LIST
-from opweave.frontends.tensorflow.operators.array_inputs import with_axes
-from opweave.frontends.tensorflow.operators.lists import element, partial_shape, with_rows
+from opweave.frontends.tensorflow.operators.array_inputs import with_axes, with_rows
+from opweave.frontends.tensorflow.operators.lists import element, partial_shape
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.frontends.tensorflow.tensors import DataType, DeclaredShape
 from opweave.ir.dtypes import INT64

@@ -6,7 +6,7 @@ import math
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tensorflow.operators.array_inputs import indices_below, sizes_in, with_axes
+from opweave.frontends.tensorflow.operators.array_inputs import indices_below, sizes_in, with_axes, with_rows
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.ir import dims
 from opweave.ir.dtypes import BOOL, FLOATS, INT32, INT64, NUMBERS
@@ -17,7 +17,7 @@ from opweave.ops import partitions, slicing
 
 @tf_op("Gather", "GatherV2")
 def gather(x: Value, indices: Value, axis: Value | None = None, *, batch_dims: int = 0) -> Value:
-    with_axes(x, "params", 1, math.inf)
+    with_rows(x, "params")
     along = 0 if axis is None else ops.normalize_axis(ops.static_axis(with_axes(axis, "axis", 0)), x.rank)
     batch_axes = batch_dims + indices.rank * (batch_dims < 0)
     return slicing.take_batched(x, indices_below(indices, x.shape[along]), along, batch_axes)
@@ -49,8 +49,8 @@ def _are_within(x: Value, indices: Value) -> Value:
 
 @tf_op("GatherNd")
 def gather_nd(x: Value, indices: Value, *, bad_indices_policy: str) -> Value:
-    with_axes(x, "params", 1, math.inf)
-    indices = _as_coordinates(with_axes(indices, "indices", 1, math.inf))
+    with_rows(x, "params")
+    indices = _as_coordinates(with_rows(indices, "indices"))
     has_enough = dims.either(dims.less(0, x.size), dims.equal(dims.product(indices.shape[:-1]), 0))
     x.graph.require(has_enough, "params has shape {}, so there is nothing to gather.", x.shape)
     if not _ignores_bad_indices(bad_indices_policy):
@@ -63,7 +63,7 @@ def gather_nd(x: Value, indices: Value, *, bad_indices_policy: str) -> Value:
 
 def scattered(x: Value, indices: Value, updates: Value, combine: str | None, policy: str) -> Value:
     """`x` with a slice of `updates` written or combined at each row of coordinates."""
-    with_axes(x, "the tensor", 1, math.inf)
+    with_rows(x, "the tensor")
     indices = _as_coordinates(with_axes(indices, "indices", 2, math.inf))
     count = ops.decide(x.graph, indices.shape[-1])
     if not 1 <= count <= x.rank:
@@ -107,7 +107,7 @@ def update_rows(x: Value, rows: Value, updates: Value, *, node: NodeContext) -> 
     """The numbers of the rows wrap around. Unlike in TensorFlow, other readers of `x` do not see the change."""
     if combine := ROW_UPDATES[node.definition.op]:
         common_dtype(combine, x.tensor, allowed=NUMBERS)
-    count, *rest = with_axes(x, "x", 1, math.inf).shape
+    count, *rest = with_rows(x, "x").shape
     updates = ops.require_shape(updates, (with_axes(rows, "i", 1).size, *rest), "v")
     return ops.scatter(x, [ops.remainder(rows, dims.maximum(count, 1))], updates, combine=combine)
 

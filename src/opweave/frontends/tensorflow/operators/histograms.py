@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
@@ -18,7 +19,7 @@ NEGATIVE = "a value is negative, so it has no bin."
 
 
 def _bins(size: Value) -> Dim:
-    return ops.to_dim(ops.require_shape(size, (), "the number of bins"))
+    return number_in(size, "the number of bins")
 
 
 @tf_op("Bucketize")

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tensorflow.operators.array_inputs import with_axes
+from opweave.frontends.tensorflow.operators.array_inputs import number_in, with_axes, with_rows
 from opweave.frontends.tensorflow.signatures import NodeContext, for_variants, tf_op
 from opweave.frontends.tensorflow.tensors import DataType, DeclaredShape
 from opweave.ir import dims
@@ -38,19 +37,15 @@ def _shape(x: Value) -> Shape | None:
     return sizes if x.rank else None
 
 
-def with_rows(x: Value, name: str) -> Value:
-    return with_axes(x, name, 1, math.inf)
-
-
 @tf_op("EmptyTensorList")
 def empty(element_shape: Value, max_num_elements: Value, *, element_dtype: DataType) -> Value:
-    limit = ops.to_dim(ops.require_shape(max_num_elements, (), "max_num_elements"))
+    limit = number_in(max_num_elements, "max_num_elements")
     return lists.empty(element_shape.graph, element(element_dtype), _shape(element_shape), limit)
 
 
 @tf_op("TensorListReserve")
 def reserve(element_shape: Value, num_elements: Value, *, element_dtype: DataType) -> Value:
-    length = ops.to_dim(ops.require_shape(num_elements, (), "num_elements"))
+    length = number_in(num_elements, "num_elements")
     return lists.reserved(element_shape.graph, element(element_dtype), _shape(element_shape), length)
 
 

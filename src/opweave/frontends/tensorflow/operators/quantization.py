@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, INT64, DType, compute_dtype
@@ -120,7 +121,7 @@ def round_trip(
     narrow_range: bool = False,
     axis: int = -1,
 ) -> Value:
-    count = num_bits if bits is None else ops.to_dim(ops.require_shape(bits, (), "num_bits"))
+    count = num_bits if bits is None else number_in(bits, "num_bits")
     fits = dims.less(0, count) * dims.less(count, 63 - signed_input)
     x.graph.require(fits, f"num_bits is {{}}, but it must be from 1 to {62 - signed_input}.", count)
     if range_given:

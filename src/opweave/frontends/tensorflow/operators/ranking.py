@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import UnsupportedError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.ir import dims
-from opweave.ir.dims import Dim
 from opweave.ir.dtypes import INT32, INT64, DType
 from opweave.ir.graph import Value
 from opweave.ops import checks, ordering
 
 
-def _number(x: Value, name: str) -> Dim:
-    return ops.to_dim(ops.require_shape(x, (), name))
-
-
 @tf_op("TopK", "TopKV2")
 def top_k(x: Value, count: Value | None = None, *, k: int = 0, index_type: DType = INT32) -> list[Value]:
     """The results are always sorted: `sorted=False` allows any order."""
-    values, indices = ordering.top_k(x, k if count is None else _number(count, "k"), -1)
+    values, indices = ordering.top_k(x, k if count is None else number_in(count, "k"), -1)
     return [values, ops.cast(indices, index_type)]
 
 
@@ -36,7 +32,7 @@ def approximate_top_k(
 
 @tf_op("NthElement")
 def nth_element(x: Value, n: Value, *, reverse: bool) -> Value:
-    place, size = _number(n, "n"), x.shape[ops.normalize_axis(-1, x.rank)]
+    place, size = number_in(n, "n"), x.shape[ops.normalize_axis(-1, x.rank)]
     x.graph.require(
         dims.at_most(0, place) * dims.less(place, size), "n is {}, but it must be from 0 to {}.", place, size - 1
     )

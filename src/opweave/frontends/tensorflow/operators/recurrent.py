@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -89,7 +90,7 @@ def lstm_cell_gradient(*inputs: Value, node: NodeContext) -> list[Value]:
 
 
 def _steps(length: Value, x: Value) -> Dim:
-    count = ops.to_dim(ops.require_shape(length, (), "seq_len_max"))
+    count = number_in(length, "seq_len_max")
     fits = dims.at_most(0, count) * dims.at_most(count, x.shape[0])
     x.graph.require(fits, "seq_len_max is {}, but it must be from 0 to {}, the length of x.", count, x.shape[0])
     return dims.maximum(count, 0)

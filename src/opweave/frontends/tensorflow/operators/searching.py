@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tensorflow.operators.array_inputs import indices_below, sizes_in, with_axes
+from opweave.frontends.tensorflow.operators.array_inputs import indices_below, sizes_in, with_axes, with_rows
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.ir import dims
 from opweave.ir.dtypes import INT64, UINT32, DType
@@ -16,7 +14,7 @@ from opweave.ops import checks, grouping, ordering, segments
 
 @tf_op("Where")
 def where(condition: Value) -> Value:
-    return ops.transpose(ordering.nonzero(with_axes(condition, "the condition", 1, math.inf)), (1, 0))
+    return ops.transpose(ordering.nonzero(with_rows(condition, "the condition")), (1, 0))
 
 
 @tf_op("DmlNonzeroCoordinates")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
@@ -16,7 +17,7 @@ FUNCTIONS = {"Sum": "add", "Prod": "multiply", "Max": "maximum", "Min": "minimum
 
 
 def _count(x: Value, name: str) -> Dim:
-    return as_size(x.graph, ops.to_dim(ops.require_shape(x, (), name)))
+    return as_size(x.graph, number_in(x, name))
 
 
 def _require_rows(x: Value) -> None:

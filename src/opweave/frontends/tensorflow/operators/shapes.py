@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tensorflow.operators.array_inputs import sizes_in, with_axes
+from opweave.frontends.tensorflow.operators.array_inputs import sizes_in, with_axes, with_rows
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.frontends.tensorflow.tensors import DeclaredShape
 from opweave.ir import dims
@@ -108,7 +107,7 @@ def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) 
 @tf_op("Roll")
 def roll(x: Value, shift: Value, axis: Value) -> Value:
     axes = ops.static_ints(with_axes(axis, "axis", 0, 1))
-    with_axes(x, "the input", 1, math.inf)
+    with_rows(x, "the input")
     for along, places in zip(axes, ops.to_sizes(ops.require_shape(shift, axis.shape, "shift"))):
         x = ops.roll(x, along, places)
     return x

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from opweave import ops
 from opweave.errors import InvalidModelError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim
@@ -62,7 +63,7 @@ def mfcc(
     if not (0 <= low < high and 1 <= count <= bands):
         found = f"it asks for {count} coefficients of {bands} bands from {low} to {high} Hz"
         raise InvalidModelError(f"{found}, but needs from 1 to one for each band, and frequencies that rise from 0 on.")
-    hertz, bins = ops.to_dim(ops.require_shape(rate, (), "sample_rate")), power.shape[2]
+    hertz, bins = number_in(rate, "sample_rate"), power.shape[2]
     message = "the sample rate is {} and there are {} bins, but they must be at least 1 and 2."
     power.graph.require(dims.less(0, hertz) * dims.less(1, bins), message, hertz, bins)
     return ops.cast(sounds.mel_cepstrum(power, rate, (low, high), bands, count), FLOAT32)

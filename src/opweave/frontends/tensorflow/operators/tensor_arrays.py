@@ -8,8 +8,8 @@ from typing import Any
 from weakref import WeakSet
 
 from opweave import ops
-from opweave.frontends.tensorflow.operators.array_inputs import with_axes
-from opweave.frontends.tensorflow.operators.lists import element, partial_shape, with_rows
+from opweave.frontends.tensorflow.operators.array_inputs import with_axes, with_rows
+from opweave.frontends.tensorflow.operators.lists import element, partial_shape
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.frontends.tensorflow.tensors import DataType, DeclaredShape
 from opweave.ir import arrays

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 from opweave import ops
 from opweave.errors import InvalidModelError
-from opweave.frontends.tensorflow.operators.array_inputs import indices_below, with_axes
+from opweave.frontends.tensorflow.operators.array_inputs import indices_below, with_rows
 from opweave.frontends.tensorflow.operators.gathers import gather_nd, scattered
 from opweave.frontends.tensorflow.resources import Variable
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
@@ -36,7 +34,7 @@ def gather_at_coordinates(resource: Variable, indices: Value) -> Value:
 
 @tf_op(*ROW_UPDATES, updates=True)
 def update_rows(resource: Variable, indices: Value, updates: Value, *, node: NodeContext) -> None:
-    table = with_axes(resource.read(), "the variable", 1, math.inf)
+    table = with_rows(resource.read(), "the variable")
     shape, count = indices.shape + table.shape[1:], indices.size
     updates = ops.require_shape(updates, shape, "the updates") if updates.rank else ops.broadcast_to(updates, shape)
     rows, updates = ops.reshape(indices, (count, 1)), ops.reshape(updates, (count, *table.shape[1:]))

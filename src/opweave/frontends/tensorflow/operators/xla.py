@@ -19,8 +19,3 @@ def dynamic_slice(x: Value, starts: Value, sizes: Value) -> Value:
     for axis, (first, count) in enumerate(zip(firsts, counts)):
         x = ops.narrow(x, axis, dims.maximum(dims.minimum(first, x.shape[axis] - count), 0), count)
     return x
-
-
-@tf_op("XlaSharding")
-def sharding(x: Value) -> Value:
-    return x
