@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from opweave import ops
 from opweave.errors import InvalidModelError, UnsupportedError
+from opweave.frontends.tensorflow.operators.array_inputs import number_in
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
@@ -20,6 +21,7 @@ from opweave.ops import ordering, stacked_cells
 from opweave.ops.shapes import as_size
 from opweave.ops.stacked_cells import Layer, Stack, Values
 
+MAX_LAYERS = 256  # They are unrolled, and only a declared size says how many there are.
 CELLS = {
     "rnn_relu": stacked_cells.RELU,
     "rnn_tanh": stacked_cells.TANH,
@@ -116,7 +118,7 @@ def _joined(pieces: Sequence[Value | None]) -> Value:
 
 def _stated(node: NodeContext, depth: Value, units: Value, features: Value) -> tuple[_Layout, Dim]:
     named = {"num_layers": depth, "num_units": units, "input_size": features}
-    count, *sizes = (ops.to_dim(ops.require_shape(each, (), name)) for name, each in named.items())
+    count, *sizes = (number_in(each, name) for name, each in named.items())
     node.graph.require(dims.less(0, count), "num_layers is {}, but it must be at least 1.", count)
     return _Layout.of(node, *sizes), count
 
@@ -171,6 +173,8 @@ class _Call:
         count = ops.decide(node.graph, state.shape[0 if time_major else 1])
         if not count or count % layout.directions:
             raise InvalidModelError(f"input_h holds {count} states, but each layer needs {layout.directions}.")
+        if count > MAX_LAYERS * layout.directions:
+            raise UnsupportedError(f"input_h holds {count} states, but there may be at most {MAX_LAYERS} layers.")
         self.shapes = [(count, batch, size) for size in (layout.outputs, layout.units)]
         self.output_shape = steps, batch, layout.directions * layout.outputs
         self.initial = self.by_layer(state, memory)
@@ -209,7 +213,7 @@ def layers(
     call.refuse_dropout(dropout if is_training else 0)
     sequences, finals = call.stack.run(call.x, call.initial)
     reserves = [node.graph.constant([], dtype) for dtype in (call.dtype, INT8)]
-    return [call.outward(sequences[-1]), *call.stacked(finals), *reserves][: len(node.definition.outputs)]
+    return [call.outward(sequences[-1]), *call.stacked(finals), *reserves][: node.definition.output_count]
 
 
 @tf_op("CudnnRNNBackprop", "CudnnRNNBackpropV2", "CudnnRNNBackpropV3")

@@ -8,8 +8,8 @@ from typing import Any
 from weakref import WeakSet
 
 from opweave import ops
-from opweave.frontends.tensorflow.operators.array_inputs import with_axes
-from opweave.frontends.tensorflow.operators.lists import element, partial_shape, with_rows
+from opweave.frontends.tensorflow.operators.array_inputs import with_axes, with_rows
+from opweave.frontends.tensorflow.operators.lists import element, partial_shape
 from opweave.frontends.tensorflow.signatures import NodeContext, tf_op
 from opweave.frontends.tensorflow.tensors import DataType, DeclaredShape
 from opweave.ir import arrays
@@ -82,7 +82,7 @@ def _stack_type(item: Content, dtype: DType | None, count: int | None) -> ItemTy
 
 
 def _with_flow(node: NodeContext, handle: Value) -> list[Value]:
-    return [handle, node.graph.constant(0, FLOAT32)][: len(node.definition.output_types)]
+    return [handle, node.graph.constant(0, FLOAT32)][: node.definition.output_count]
 
 
 @_versions("TensorArray")
