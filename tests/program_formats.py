@@ -1,11 +1,13 @@
 """Writes a random program in each format. A writer gives the file, the outputs to ask for, and its runtime's answer."""
 
+from functools import partial
+
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from litert import Builder, stored
+from litert import Builder, run_litert, stored
 from onnx import helper
-from oracle import declare, make_model, run_onnxruntime
+from oracle import declare_like, make_model, run_onnxruntime
 from tflite_graphs import concat, i32, matmul, op, reshape, transpose
+from tflite_quantising import in_int8
 
 
 def _evaluated(steps, feeds, constant, apply):
@@ -18,7 +20,8 @@ def _evaluated(steps, feeds, constant, apply):
     return values[-1]
 
 
-def as_jax(steps, feeds):
+def as_jax(steps, feeds, is_open):
+    """Its dims are always fixed: a trace must prove that open ones fit."""
     import jax
     import jax.numpy as jnp
     from jax import lax
@@ -41,8 +44,10 @@ def as_jax(steps, feeds):
                 return jnp.concatenate([x, y], axis)
             case "take":
                 return jnp.take(x, more["indices"], axis)
-            case "cumsum":
-                return jnp.cumsum(x, axis)
+            case "cumsum" | "flip":
+                return getattr(jnp, step.op)(x, axis)
+            case "tile":
+                return jnp.tile(x, more["counts"])
             case "sum" | "max" | "mean":
                 return getattr(jnp, step.op)(x, axis, keepdims=True)
             case "max_pool":
@@ -61,7 +66,7 @@ def as_jax(steps, feeds):
     return jax.export.export(function)(*feeds).mlir_module_serialized, None, np.asarray(function(*feeds))
 
 
-def as_tensorflow(steps, feeds):
+def as_tensorflow(steps, feeds, is_open):
     from tensorflow_cases import tf  # Without oneDNN, whose rewrites break some valid graphs.
 
     def apply(step, x, y=None, z=None, *, axis=None, weights=None, stride=None, padding=None, **more):
@@ -84,6 +89,10 @@ def as_tensorflow(steps, feeds):
                 return tf.gather(x, more["indices"], axis=axis)
             case "cumsum":
                 return tf.cumsum(x, axis)
+            case "flip":
+                return tf.reverse(x, [axis])
+            case "tile":
+                return tf.tile(x, more["counts"])
             case "sum" | "max" | "mean":
                 return getattr(tf, f"reduce_{step.op}")(x, axis, keepdims=True)
             case "max_pool":
@@ -95,16 +104,17 @@ def as_tensorflow(steps, feeds):
         return getattr(tf, step.op)(*[x, y][: len(step.operands)])
 
     with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
-        inputs = [tf.compat.v1.placeholder(tf.float32, each.shape) for each in feeds]
+        inputs = [tf.compat.v1.placeholder(tf.float32, [None] * each.ndim if is_open else each.shape) for each in feeds]
         result = _evaluated(steps, inputs, tf.constant, apply)
         return graph.as_graph_def().SerializeToString(), [result.name], session.run(result, dict(zip(inputs, feeds)))
 
 
 _TFLITE = {"negative": "NEG", "sigmoid": "LOGISTIC", "subtract": "SUB", "multiply": "MUL", "max": "REDUCE_MAX"}
+_TFLITE |= {"divide": "DIV"}
 
 
-def as_tflite(steps, feeds):
-    file = Builder()
+def as_tflite(steps, feeds, is_open, convert=lambda file: file):
+    file = Builder(is_open=is_open)
 
     def apply(step, x, y=None, z=None, *, axis=None, weights=None, stride=None, padding=None, **more):
         name, window = (
@@ -136,6 +146,10 @@ def as_tflite(steps, feeds):
                 return op(file, "GATHER", x, stored(more["indices"]), options=("GatherOptions", {"axis": axis}))
             case "cumsum":
                 return op(file, name, x, stored(np.int32(axis)), options=("CumsumOptions", {}))
+            case "flip":
+                return op(file, "REVERSE_V2", x, i32(axis))
+            case "tile":
+                return op(file, name, x, i32(*more["counts"]))
             case "sum" | "max" | "mean":
                 return op(file, name, x, i32(axis), options=("ReducerOptions", {"keep_dims": True}))
             case "matmul":
@@ -155,26 +169,23 @@ def as_tflite(steps, feeds):
         return op(file, name, *[x, y][: len(step.operands)])
 
     inputs = list(map(file.tensor, feeds))
-    model = file.finish([result := _evaluated(steps, inputs, lambda data: file.tensor(stored(data)), apply)])
-    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    interpreter.allocate_tensors()
-    for index, feed in zip(inputs, feeds):
-        interpreter.set_tensor(index, feed)
-    interpreter.invoke()
-    return model, None, interpreter.get_tensor(result)
+    file.graph.outputs = [_evaluated(steps, inputs, lambda data: file.tensor(stored(data)), apply)]
+    model = convert(file).finish()
+    return model, None, run_litert(model, [feeds])[0][0]
 
 
 _ONNX = {
     "negative": "Neg",
     "subtract": "Sub",
     "multiply": "Mul",
+    "divide": "Div",
     "maximum": "Max",
     "minimum": "Min",
     "matmul": "MatMul",
 }
 
 
-def as_onnx(steps, feeds):
+def as_onnx(steps, feeds, is_open):
     nodes, constants = [], {}
 
     def constant(data):
@@ -206,6 +217,10 @@ def as_onnx(steps, feeds):
                 return node("Gather", x, constant(more["indices"]), axis=axis)
             case "cumsum":
                 return node("CumSum", x, constant(axis))
+            case "flip":
+                return node("Slice", x, *(constant([each]) for each in (-1, -(2**62), axis, -1)))
+            case "tile":
+                return node(name, x, constant(more["counts"]))
             case "sum" | "max" | "mean":
                 return node(f"Reduce{name}", x, constant([axis]))
             case "conv" | "depthwise" | "max_pool":
@@ -221,8 +236,10 @@ def as_onnx(steps, feeds):
 
     named = {f"x{at}": feed for at, feed in enumerate(feeds)}
     result = _evaluated(steps, named, constant, apply)
-    model = make_model(nodes, [declare(name, "f", feed.shape) for name, feed in named.items()], [result], constants)
+    inputs = [declare_like(name, feed, is_open=is_open) for name, feed in named.items()]
+    model = make_model(nodes, inputs, [result], constants)
     return model, None, run_onnxruntime(model, named)[0]
 
 
 FORMATS = {"onnx": as_onnx, "tflite": as_tflite, "tensorflow": as_tensorflow, "jax": as_jax}
+FORMATS["tflite in int8"] = partial(as_tflite, convert=in_int8)

@@ -1,6 +1,6 @@
 """Random programs, each written in one of the formats and run beside that format's runtime. A failure is shrunk.
 
-    python tests/random_programs.py 0 20000    # by seed, which also picks the format, the threads and the vector width
+    python tests/random_programs.py 0 20000    # by seed, which picks the format, the threads and the vector width
 
 `random_graphs.py` makes ONNX graphs with open and empty dims and more dtypes, which not every format allows.
 """
@@ -10,6 +10,7 @@ import math
 import os
 import random
 import sys
+from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
@@ -49,6 +50,8 @@ class _Generator:
         return self.add(op, [], shape, data=self.data(shape))
 
     def add(self, op, operands, shape=None, *, rounds=False, **settings):
+        if None in operands:
+            return None
         shape = tuple(self.steps[operands[0]].shape if shape is None else shape)
         if operands and not 0 < math.prod(shape) <= MAX_ELEMENTS:
             return None
@@ -67,6 +70,34 @@ class _Generator:
         op = self.random.choice(["negative", "abs", "relu", "tanh", "sigmoid", "softmax", *["floor"] * self.exact[x]])
         if op != "softmax" or self.exact[x]:
             self.add(op, [x], rounds=op in ("tanh", "sigmoid", "softmax"))
+
+    def constant(self, data):
+        return self.add("constant", [], data.shape, data=data.astype(np.float32))
+
+    def batch_norm(self, x, shape):
+        """What rewrites fold into a convolution."""
+        for op in self.random.choice([["add", "multiply", "add"], ["multiply", "add"], ["multiply"]]):
+            x = self.add(op, [x, self.leaf("constant", shape[-1:])], rounds=True)
+
+    def layer_norm(self, x, shape):
+        """Spelled out, as rewrites must recognise it."""
+        axis = self.random.choice([len(shape) - 1, self.random.randrange(len(shape))])
+        mean = partial(self.add, "mean", shape=(*shape[:axis], 1, *shape[axis + 1 :]), rounds=True, axis=axis)
+        x = self.add("subtract", [x, mean([x])]) if self.exact[x] else x
+        variance = mean([self.add("multiply", [x, x])])
+        self.add("divide", [x, self.add("sqrt", [self.add("add", [variance, self.constant(np.full(1, 0.5))])])])
+
+    def attention(self, x, shape):
+        if len(shape) < 2 or math.prod(shape[:-1]) * max(SIZES) > MAX_ELEMENTS:
+            return
+        keys, depth = self.random.choices(SIZES, k=2)
+        x = self.add("tanh", [x], rounds=True)
+        scores = self.add("matmul", [x, self.leaf("feed", (*shape[:-2], shape[-1], keys))], (*shape[:-1], keys))
+        scores = self.add("multiply", [scores, self.constant(np.full(1, 1 / shape[-1]))])
+        if self.random.random() < 0.5:
+            scores = self.add("add", [scores, self.leaf("feed", (shape[-2], keys)[self.random.randrange(2) :])])
+        values = self.leaf("feed", (*shape[:-2], keys, depth))
+        self.add("matmul", [self.add("softmax", [scores]), values], (*shape[:-1], depth))
 
     def binary(self, x, shape):
         op, y = self.random.choice(["add", "subtract", "multiply", "maximum", "minimum"]), self.like(shape)
@@ -103,13 +134,17 @@ class _Generator:
         def with_size(size):
             return (*shape[:axis], size, *shape[axis + 1 :])
 
-        match op := self.random.choice(["concat", "take", "cumsum", "sum", "max", "mean"]):
+        match op := self.random.choice(["concat", "take", "tile", "flip", "cumsum", "sum", "max", "mean"]):
             case "concat":
                 parts = [x, self.leaf("feed", with_size(count))]
                 self.add(op, self.random.sample(parts, 2), with_size(shape[axis] + count), axis=axis)
             case "take":
                 indices = self.numbers.integers(0, shape[axis], count, np.int32)
                 self.add(op, [x], with_size(count), axis=axis, indices=indices)
+            case "tile":
+                self.add(op, [x], with_size(shape[axis] * 2), counts=[1 + (at == axis) for at in range(len(shape))])
+            case "flip":
+                self.add(op, [x], axis=axis)
             case _:
                 self.add(op, [x], shape if op == "cumsum" else with_size(1), rounds=True, axis=axis)
 
@@ -136,7 +171,10 @@ class _Generator:
             settings = {"weights": weights, "stride": stride, "padding": padding}
             self.add(op, [x], (shape[0], *space, filters), rounds=op != "max_pool", **settings)
 
-    MOVES = (unary, binary, binary, choose, transpose, reshape, slice, pad, *[along_an_axis] * 2, matmul, *[window] * 3)
+    MOVES = (
+        *(unary, binary, binary, choose, transpose, reshape, slice, pad, along_an_axis, along_an_axis),
+        *(matmul, window, window, window, window, batch_norm, layer_norm, attention),
+    )
 
 
 def pruned(steps):
@@ -169,26 +207,26 @@ def shrunk(steps, fails):
     return steps if smaller is None else shrunk(smaller, fails)
 
 
-def fault(steps, source_format, providers, threads):
+def fault(steps, source_format, is_open, providers, threads):
     """What differs, if anything does."""
     feeds = [step.settings["data"] for step in steps if step.op == "feed"]
-    model, outputs, expected = FORMATS[source_format](steps, feeds)
+    model, outputs, expected = FORMATS[source_format](steps, feeds, is_open)
     for provider in providers:
         try:
             with opweave.load(model, [provider], threads, strict=True) as loaded:
                 [got] = loaded.run(feeds, outputs).values()
         except Exception as error:
             return f"{provider}: {type(error).__name__}: {error}"
-        if got.shape != expected.shape or not np.abs(got - expected).max() <= TOLERANCE * max(
-            np.abs(expected).max(), 1
-        ):
+        allowed = TOLERANCE * max(np.abs(expected := expected.astype(float)).max(), 1)
+        if got.shape != expected.shape or not np.abs(got - expected).max() <= allowed:
             return f"{provider}: {got.ravel()[:4]} of shape {got.shape} is not {expected.ravel()[:4]}, {expected.shape}"
     return None
 
 
 def check(seed, providers=("cpu", "reference")):
     choice, source_format = random.Random(-seed), list(FORMATS)[seed % len(FORMATS)]
-    settings, target = (source_format, providers, choice.choice([1, 2, 3])), choice.choice(list(host_targets()))
+    settings = source_format, choice.random() < 0.3, providers, choice.choice([1, 2, 3])
+    target = choice.choice(list(host_targets()))
     with mock.patch.dict(os.environ, {FORCING_VARIABLE: target}):
         if fault(steps := program(seed), *settings):
             steps = shrunk(steps, lambda each: fault(each, *settings))

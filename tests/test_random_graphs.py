@@ -19,7 +19,10 @@ def test_a_program_gives_its_formats_own_answer(seed):
 
 
 def test_a_failure_is_shrunk_to_the_step_at_fault(monkeypatch):
-    programs = {seed: [step.op for step in random_programs.program(seed)] for seed in range(0, 400, 4)}
+    programs = {
+        seed: [step.op for step in random_programs.program(seed)]
+        for seed in range(0, 500, len(random_programs.FORMATS))
+    }
     seed = next(seed for seed, ops in programs.items() if len(ops) > 6 and "tanh" in ops[2:-2])
     monkeypatch.setitem(FUNCTIONS, "tanh", replace(FUNCTIONS["tanh"], reference=np.exp))
     with pytest.raises(AssertionError, match=r"reference: .*\n  0: feed.*\n  1: tanh.*$"):

@@ -9,15 +9,16 @@ from __future__ import annotations
 import bisect
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, MutableMapping
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from opweave.errors import OutOfMemoryError, UnsupportedError
 
 MAX_OPEN_DIM = 2**31 - 1  # Of a model's inputs. Lets "up to INT32_MAX" in a slice mean "to the end".
 MAX_MAGNITUDE = 2**60  # Integers that become dims at run time are clamped here, so that a few sums cannot overflow.
 MAX_PROOF_STEPS = 8
+MAX_RECURSION = 16
 MAX_SHOWN_DEPTH = 6
 MAX_SHOWN_LENGTH = 1000
 # Each node of a model can square a dim, so that a short file could ask for a polynomial or a number of any length.
@@ -432,6 +433,19 @@ def _broadcast_parts(dim: Dim) -> frozenset[Dim]:
     return atom.broadcast_parts if isinstance(atom, Term) and atom.broadcast_parts else frozenset([dim])
 
 
+def missing_terms(term: Term, known: Container[Any]) -> list[Term]:
+    """What to compute in order to have it. The parts of a deep term come first, or recursion would fill the stack."""
+    found = {} if term in known else {term: None}
+    pending = list(found) if term.depth > MAX_RECURSION else []
+    while pending:
+        outer = pending.pop()
+        for atom in (atom for side in (outer.left, outer.right) for monomial in terms_of(side) for atom in monomial):
+            if isinstance(atom, Term) and atom not in known and atom not in found:
+                found[atom] = None
+                pending.append(atom)
+    return sorted(found, key=_serial)
+
+
 def evaluate(dim: Dim, bindings: Mapping[Symbol, int], known: MutableMapping[Atom, int] | None = None) -> int:
     if not isinstance(dim, SymDim):
         return dim
@@ -442,9 +456,9 @@ def evaluate(dim: Dim, bindings: Mapping[Symbol, int], known: MutableMapping[Ato
             if not isinstance(atom, Term):
                 coefficient *= bindings[atom]  # type: ignore[index]
                 continue
-            if atom not in known:
-                operands = evaluate(atom.left, bindings, known), evaluate(atom.right, bindings, known)
-                known[atom] = value = FUNCTIONS[atom.function](*operands)
+            for term in missing_terms(atom, known):
+                operands = evaluate(term.left, bindings, known), evaluate(term.right, bindings, known)
+                known[term] = value = FUNCTIONS[term.function](*operands)
                 if abs(value) > MAX_VALUE:
                     raise OutOfMemoryError("a size is far beyond 2**63.")
             coefficient *= known[atom]

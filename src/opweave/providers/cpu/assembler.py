@@ -145,8 +145,8 @@ class _Assembler:
                 self.symbols[atom] = self.new_registers()
             return self.symbols[atom]
         assert isinstance(atom, Term)
-        if atom not in self._computed:
-            self._remember(atom, self.compute(Op[atom.function.upper()], self.dim(atom.left), self.dim(atom.right)))
+        for term in dims.missing_terms(atom, self._computed):
+            self._remember(term, self.compute(Op[term.function.upper()], self.dim(term.left), self.dim(term.right)))
         return self._computed[atom]
 
     def _address(self, buffer: Buffer) -> int:
