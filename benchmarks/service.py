@@ -1,7 +1,6 @@
 """What a long-lived server needs: flat memory, quiet when idle, fair beside others, and whole files after a kill."""
 
 import argparse
-import gc
 import multiprocessing
 import os
 import random
@@ -21,7 +20,7 @@ PROCESSES = multiprocessing.get_context("spawn")
 
 
 def megabytes():
-    gc.collect()
+    """Without collecting garbage first, as a server does not either."""
     return psutil.Process().memory_info().rss / 1e6
 
 
@@ -76,7 +75,7 @@ def throughput(processes, path, feeds):
 
 
 def crowding(path, feeds):
-    cores = os.cpu_count()
+    cores = len(os.sched_getaffinity(0))
     ratios = [throughput(2 * cores, path, feeds) / throughput(cores, path, feeds) for _ in range(3)]
     print(f"{2 * cores} processes keep {np.median(ratios):.0%} of the throughput of {cores}.")
 
@@ -109,20 +108,23 @@ def kills(count=20):
     print(f"{count} kills while writing left the state and the cache whole.")
 
 
+def memory(path, feeds):
+    many_calls()
+    loads_and_drops(path, feeds, "from the cache")
+    os.environ["OPWEAVE_CACHE_DIR"] = ""
+    loads_and_drops(DIGITS / "digits.onnx", [np.load(DIGITS / "sample.npy")], "that compile")
+
+
 def main():
+    parts = {"crowding": crowding, "idling": idling, "memory": memory, "kills": lambda *_: kills()}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="with an ONNX model and inputs0.npz")
-    folder = parser.parse_args().folder
-    path, feeds = model_file(folder), dict(np.load(folder / "inputs0.npz"))
-    os.environ["OPWEAVE_CACHE_DIR"] = ""
-    many_calls()
-    loads_and_drops(DIGITS / "digits.onnx", [np.load(DIGITS / "sample.npy")], "that compile")
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["OPWEAVE_CACHE_DIR"] = cache
-        loads_and_drops(path, feeds, "from the cache")
-        idling(path, feeds)
-        crowding(path, feeds)
-    kills()
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    options = parser.parse_args()
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["OPWEAVE_CACHE_DIR"] = cache
+            parts[name](model_file(options.folder), dict(np.load(options.folder / "inputs0.npz")))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times a new process up to its first answer, beside the format's own runtime, and how loading grows with a graph."""
+"""Times a new process up to its first answer, beside the format's own runtime."""
 
 import argparse
 import itertools
@@ -51,38 +51,9 @@ def row(folder):
     return [folder.name, f"{model_file(folder).stat().st_size / 1e6:.0f}", *times, f"{ratio:.2f}", " / ".join(sizes)]
 
 
-def deep_network(count):
-    """Residual blocks of four nodes, each with its own weights."""
-    from onnx import TensorProto, helper, numpy_helper
-
-    nodes, weights, random = [], [], np.random.default_rng(0)
-    for at in range(count // 4):
-        for name, shape in ((f"w{at}", (32, 32)), (f"b{at}", (32,))):
-            weights.append(numpy_helper.from_array(random.normal(0, 0.1, shape).astype(np.float32), name))
-        nodes.append(helper.make_node("MatMul", [f"x{at}", f"w{at}"], [f"p{at}"]))
-        nodes.append(helper.make_node("Add", [f"p{at}", f"b{at}"], [f"s{at}"]))
-        nodes.append(helper.make_node("Tanh", [f"s{at}"], [f"t{at}"]))
-        nodes.append(helper.make_node("Add", [f"x{at}", f"t{at}"], [f"x{at + 1}"]))
-    ends = [[helper.make_tensor_value_info(f"x{at}", TensorProto.FLOAT, ["n", 32])] for at in (0, count // 4)]
-    return helper.make_model(helper.make_graph(nodes, "deep", *ends, weights)).SerializeToString()
-
-
-def print_growth():
-    import opweave
-
-    os.environ["OPWEAVE_CACHE_DIR"] = ""
-    opweave.load(deep_network(4))
-    print("\n| nodes | s | ms a node |\n|---|---|---|")
-    for count in (2_500, 5_000, 10_000, 20_000):
-        model, began = deep_network(count), time.perf_counter()
-        opweave.load(model)
-        print(f"| {count} | {(seconds := time.perf_counter() - began):.1f} | {seconds / count * 1e3:.2f} |", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, help="each with an ONNX or TFLite file, and inputs0.npz")
-    parser.add_argument("--growth", action="store_true", help="also load graphs of up to 20,000 nodes")
+    parser.add_argument("folders", nargs="+", type=Path, help="each with an ONNX or TFLite file, and inputs0.npz")
     options = parser.parse_args()
     columns = [
         "model",
@@ -95,8 +66,6 @@ def main():
     ]
     for cells in itertools.chain([columns, ["---"] * len(columns)], map(row, options.folders)):
         print(f"| {' | '.join(cells)} |", flush=True)
-    if options.growth:
-        print_growth()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 """
 
 import argparse
+import itertools
 import math
 import os
 import random
@@ -36,12 +37,13 @@ class _Generator:
 
     def __init__(self, seed):
         self.random, self.numbers, self.steps, self.exact = random.Random(seed), np.random.default_rng(seed), [], []
-        self.leaf("feed", self.random.choices(SIZES, k=self.random.choice([1, 2, 3, 4, 4])))
+        shapes = (self.random.choices(SIZES, k=self.random.choice([1, 2, 3, 4, 4])) for _ in itertools.count())
+        self.leaf("feed", next(shape for shape in shapes if math.prod(shape) <= MAX_ELEMENTS))
         for _ in range(self.random.randint(2, 12)):
             x = len(self.steps) - 1 if self.random.random() < 0.75 else self.random.randrange(len(self.steps))
             if self.steps[x].op != "constant":
                 self.random.choice(self.MOVES)(self, x, self.steps[x].shape)
-        self.add("negative", [max(at for at, step in enumerate(self.steps) if step.op != "constant")])
+        self.add("negative", [max(at for at, step in enumerate(self.steps) if step.operands or not at)])
 
     def data(self, shape):
         return (self.numbers.integers(-12, 13, shape) / 4).astype(np.float32)
@@ -249,6 +251,8 @@ def main():
         except AssertionError as error:
             failures += 1
             print(error, flush=True)
+        if seed % 1000 == 999:
+            print(f"{failures} differ up to seed {seed}.", flush=True)
     print(f"{failures} of {options.end - options.first} differ.")
     return failures > 0
 

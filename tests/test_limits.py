@@ -50,9 +50,18 @@ def test_constants_that_double_are_stopped():
         opweave.load(make_model(nodes, [], ["x50"], {"x0": normal(1)}), limits=Limits(memory_bytes=50 << 20))
 
 
-def test_weights_count_as_memory():
-    with pytest.raises(OutOfMemoryError, match="memory_bytes"):
-        opweave.load(residual_network(), limits=Limits(memory_bytes=20_000))
+@pytest.mark.parametrize("name", ["tensor_bytes", "memory_bytes"])
+def test_weights_count_as_memory(name):
+    product = make_model(
+        [make_node("MatMul", ["x", "w"], ["y"])], [declare("x", "f", [2, 99])], ["y"], {"w": normal(99, 99)}
+    )
+    with pytest.raises(OutOfMemoryError, match=name):
+        opweave.load(product, limits=Limits(**{name: 20_000}))
+
+
+def test_a_vast_view_is_refused_before_it_is_copied():
+    with pytest.raises(OutOfMemoryError, match=r'input "image".*tensor_bytes'):
+        opweave.load(residual_network(), ["reference"]).run([np.broadcast_to(np.float32(1), (1, 3, 2**20, 2**20))])
 
 
 def calls(depth, times):

@@ -17,11 +17,13 @@ from opweave.ir.types import TensorType
 from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
 from opweave.providers.locks import COMPILING
+from opweave.providers.memory import give_back_garbage
 from opweave.runtime.observer import UNOBSERVED, Observer
 from opweave.runtime.placement import FALLBACKS, Placement
 
 MAX_ENTRIES = 8  # Each holds its own copy of the weights.
 MAX_ROUTES = 1024
+MIN_BYTES_TO_COLLECT = 4 << 20  # Compiling a smaller model leaves too little to be worth the time.
 _MISSING = object()
 
 
@@ -159,6 +161,8 @@ class Entries:
         entry = compile_entry(self.source, self.inputs, purpose, state, self.placement, trust_names=trust_names)
         record = replace(entry, access=replace(entry.access, arrays=())), self.placement.latest
         self._cache.keep_plan(key, record, self.source, time.perf_counter() - began)
+        if self.source.files.size >= MIN_BYTES_TO_COLLECT:
+            give_back_garbage()
         return entry
 
     def _remember(self, key: tuple[Purpose, bool], entry: Entry | None) -> None:

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from opweave.errors import InvalidInputError, printable, quoted, unknown_name
+from opweave.errors import InvalidInputError, OutOfMemoryError, printable, quoted, unknown_name
 from opweave.frontends.source import TensorSpec
 from opweave.ir.device_arrays import DeviceArray
 from opweave.ir.dims import MAX_OPEN_DIM
 from opweave.ir.dtypes import ALL, FLOATS, INTEGERS, STRING, Array, dtype_name
 from opweave.ir.types import format_shape
+from opweave.limits import excess
 from opweave.providers.provider import DeviceProvider
 
 _PINNED_FOR_CUDA = 3  # One of DLPack's kinds of device.
@@ -119,6 +120,8 @@ def as_array(file: str, spec: TensorSpec, fed: Any) -> Array:
         array = np.asarray(fed, object) if array.dtype.kind in "SU" else array
     except (ValueError, TypeError, RuntimeError, BufferError) as error:
         raise InvalidInputError(f"{where} is not a tensor: {error}") from None
+    if cause := excess(array.nbytes):  # A broadcast view may stand for far more than it holds.
+        raise OutOfMemoryError(f"{where}: {cause}")
     if array.dtype.kind in "SUO":
         if not all(isinstance(item, str | bytes) for item in array.flat):
             raise InvalidInputError(f"{where} is of type {type(fed).__name__}, and holds neither numbers nor strings.")

@@ -73,6 +73,10 @@ class Files:
         return list(self._beside)
 
     @property
+    def size(self) -> int:
+        return sum(map(len, (self.content, *self._beside.values())))
+
+    @property
     def assets(self) -> list[bytes]:
         return list(self._offered)
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import gc
 import mmap
+import os
 
 import numpy as np
 
@@ -38,3 +41,10 @@ def allocate_lasting(size: int) -> Array:
     with contextlib.suppress(OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
     return _starting_at_multiple(np.frombuffer(mapping, np.uint8), HUGE_PAGE, size)
+
+
+def give_back_garbage() -> None:
+    """Old graphs are cycles that hold copies of weights, and glibc keeps what is freed unless it is told."""
+    gc.collect()
+    if os.name == "posix" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

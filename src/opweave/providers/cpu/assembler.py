@@ -15,7 +15,7 @@ from opweave.ir.dtypes import INT64, Array
 from opweave.ir.origins import Origins, located
 from opweave.ir.primitive import mentioned_symbols
 from opweave.ir.types import TensorType
-from opweave.limits import memory_excess
+from opweave.limits import excess, memory_excess
 from opweave.providers.cpu import jit
 from opweave.providers.cpu.codegen.builder import Module
 from opweave.providers.cpu.machine.instructions import machine_image
@@ -76,7 +76,7 @@ def _packed(buffers: Sequence[Weights]) -> tuple[Array, dict[Weights, int]]:
     """In order of first use, so that prefetching past the end of one reaches the next."""
     sizes = [dims.evaluate(buffer.size, {}) for buffer in buffers]
     offsets = [0, *np.cumsum([aligned(size) for size in sizes]).tolist()]
-    if cause := memory_excess(offsets[-1]):
+    if cause := excess(max(sizes, default=0)) or memory_excess(offsets[-1]):
         raise OutOfMemoryError(cause)
     try:
         constants = allocate_lasting(offsets[-1])
