@@ -12,6 +12,7 @@ LAYERS = [
     {"compat", "coverage", "extend", "jax", "dask", "inspection"},
     {
         "model",
+        "model_access",
         "model_cache",
         "model_state",
         "carry",

@@ -12,7 +12,7 @@ from opweave import InvalidInputError, InvalidModelError, Limits, OutOfMemoryErr
 from opweave.frontends.files import Files
 from opweave.frontends.tensorflow import checkpoint, pipelines
 from opweave.frontends.tensorflow.messages import message_class
-from opweave.model import compile_for
+from opweave.model_access import compile_for
 
 Dataset = tf.data.Dataset
 SMALL = Limits(memory_bytes=1 << 20, nodes=3000)

@@ -11,7 +11,8 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, UnsupportedError
 from opweave.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from opweave.model import load, run_in_order
+from opweave.model import load
+from opweave.model_access import run_in_order
 
 MAX_TRACES = 256  # For each function; the least recently used is dropped.
 _PLACING = ("in_shardings", "out_shardings", "device", "backend", "compiler_options")

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -25,10 +24,8 @@ from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
 from opweave.pickling import Parcel, files_of, options_among
 from opweave.providers.locks import COMPILING
-from opweave.providers.provider import DeviceProvider
 from opweave.providers.registry import MAX_THREADS
 from opweave.providers.threads import default_threads
-from opweave.runtime.observer import Observer
 from opweave.runtime.placement import Decision, Placement
 from opweave.runtime.plan import Call
 from opweave.shortcut import Shortcut, shortcut_for
@@ -297,33 +294,6 @@ class Model:
         raise InvalidInputError(f"{self._file}: feeds {found}, but it must be a dict or a list for {listed(names)}.")
 
 
-def run_in_order(model: Model) -> Callable[[Iterable[Any]], list[Any]]:
-    """From inputs to outputs, for a caller that knows the shapes to be the declared ones. It skips most checks."""
-    held, specs, file = model._held(), model.inputs, model._file
-    shapes: Any = tuple((spec.name, spec.shape) for spec in specs)
-    route = held.default.route(held.default.declared, (), shapes, held.state.resources)
-    if route.access.changes_state or route.growing or model._limits != DEFAULT_LIMITS or not route.gives_only_tensors:
-        return lambda feeds: list(model.run(list(feeds)).values())
-    call = Call(route.bindings, model._threads, held.state.resources, model._flushes)
-    run_plan, reads, places = route.plan.prepared(len(route.feeds), call)
-    used, order = [route.feeds[at] for at in reads], [places[at] for _, at in route.results]
-
-    def run(feeds: Iterable[Any]) -> list[Any]:
-        arrays = list(map(as_array, itertools.repeat(file), specs, feeds))
-        results = run_plan([arrays[at] for at in used])
-        return [results[at] for at in order]
-
-    return run
-
-
-def compile_for(model: Model, outputs: Sequence[str] | None) -> None:
-    """What a first run for these outputs would compile. For a model that declares none, they default to its ends."""
-    entries = model._held().default
-    pruner = entries.source.pruner
-    with enforcing(model._file, model._limits, is_load=True):
-        entries.prepare(tuple(outputs or entries.declared or (pruner.ends() if pruner else ())))
-
-
 def _names(argument: str, names: Any) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise InvalidInputError(f"{argument} is {names!r:.60}, but it must be a list of names.")
@@ -345,34 +315,3 @@ def _output_spec(declared: TensorSpec, inferred: Type) -> TensorSpec:
         return symbol.name if isinstance(symbol, Symbol) and symbol.name.isidentifier() else None
 
     return TensorSpec(declared.name, inferred.dtype, tuple(map(size, inferred.shape, labels)))
-
-
-def file_of(model: Model) -> str:
-    """Its name, for messages."""
-    return model._file
-
-
-def threads_of(model: Model) -> int:
-    return model._threads
-
-
-def gpu_of(model: Model) -> DeviceProvider | None:
-    """Where `on_device` leaves its results."""
-    return model._device
-
-
-def entries_of(model: Model) -> Entries:
-    """The source, the plans and the state of the signature that it was loaded with."""
-    return model._held().default
-
-
-def flush_denormals(model: Model) -> None:
-    """Whatever its format's own runtime does. Call it before the first run."""
-    model._flushes = True
-
-
-def observe(model: Model, observer: Observer) -> None:
-    """The next run compiles the model anew, with the observer taking part."""
-    held = model._held()
-    held.shortcut = held.last_call = None
-    held.default.observe(observer)

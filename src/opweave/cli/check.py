@@ -13,7 +13,7 @@ from opweave.cli.terminal import print_json, progress
 from opweave.errors import OpweaveError, printable
 from opweave.explanation import aligned
 from opweave.ir.prims.control import DEFERRED
-from opweave.model import compile_for
+from opweave.model_access import compile_for
 
 MAX_LISTED = 20
 

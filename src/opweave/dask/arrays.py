@@ -13,7 +13,8 @@ from opweave.dask.jobs import Job, Rows, Shipment, as_column, check_row_shape, d
 from opweave.errors import InvalidInputError, listed, quoted
 from opweave.feeds import as_array, check_shape
 from opweave.ir.dtypes import Array
-from opweave.model import Model, entries_of, file_of
+from opweave.model import Model
+from opweave.model_access import entries_of, file_of
 
 
 def map_arrays(model: Model, shipped: Any, job: Job, data: Any) -> Any:

@@ -11,7 +11,8 @@ from opweave.errors import InvalidInputError, listed, quoted, unknown_name
 from opweave.feeds import folded, row_size
 from opweave.frontends.source import TensorSpec
 from opweave.ir.dtypes import FLOATS, STRING, Array, dtype_name
-from opweave.model import Model, file_of
+from opweave.model import Model
+from opweave.model_access import file_of
 
 
 def map_frame(model: Model, shipped: Any, job: Job, frame: Any) -> Any:

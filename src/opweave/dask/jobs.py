@@ -16,7 +16,8 @@ import numpy as np
 from opweave.errors import InvalidInputError, OutOfMemoryError, UnsupportedError, quoted
 from opweave.ir.dtypes import Array
 from opweave.limits import excess
-from opweave.model import Model, entries_of, file_of
+from opweave.model import Model
+from opweave.model_access import entries_of, file_of
 from opweave.providers.registry import MAX_THREADS
 
 _BATCH_BYTES = 1 << 17  # Of inputs: one image, a few hundred sentences or a few thousand rows of a table.

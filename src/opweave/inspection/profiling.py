@@ -15,7 +15,8 @@ from opweave.ir.dims import Bindings, Symbol
 from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph
 from opweave.ir.origins import Origins, SourceNode
-from opweave.model import Model, file_of, observe, threads_of
+from opweave.model import Model
+from opweave.model_access import file_of, observe, threads_of
 from opweave.providers.cpu.attribution import add_fused_origins
 from opweave.providers.cpu.machine.timing import TimedLaunch, TimedRegion
 from opweave.providers.cpu.provider import CpuProvider

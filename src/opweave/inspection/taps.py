@@ -16,7 +16,8 @@ from opweave.ir.graph import Value
 from opweave.ir.origins import SourceNode
 from opweave.ir.primitive import Primitive
 from opweave.ir.types import TensorType, Type
-from opweave.model import Model, observe
+from opweave.model import Model
+from opweave.model_access import observe
 from opweave.runtime.observer import Observer
 
 MAX_READINGS = 256  # A loop gives one for each iteration.

@@ -68,12 +68,13 @@ class Plan:
     def prepared(self, inputs: int, call: Call) -> Prepared:
         """For many runs like this one, which change no state."""
         bindings, threads, flushes = call.bindings, call.threads, call.flush_denormals
-        if len(self.steps) == 1 and isinstance(action := self.steps[0].action, RunRegion) and not self.borrowed:
-            run, [step] = action.executable.run, self.steps
-            places = [step.outputs.index(slot) for slot in self.outputs]
-            if repeater := getattr(action.executable, "repeater", None):  # Only cpu's are quick enough to need one.
-                return Prepared(repeater(bindings, threads, flushes), step.inputs, places)
-            return Prepared(lambda arrays: run(arrays, bindings.copy(), threads, flushes), step.inputs, places)
+        action = self.steps[0].action if len(self.steps) == 1 and not self.borrowed else None
+        # Only cpu's regions are quick enough to need a repeater.
+        if isinstance(action, RunRegion) and (repeater := getattr(action.executable, "repeater", None)):
+            [step] = self.steps
+            return Prepared(
+                repeater(bindings, threads, flushes), step.inputs, list(map(step.outputs.index, self.outputs))
+            )
         return Prepared(
             lambda arrays: self.run_for_caller(arrays, Call(bindings.copy(), threads, call.resources, flushes)),
             range(inputs),

@@ -16,7 +16,7 @@ from opweave.ir.containers import unshared
 from opweave.ir.device_arrays import on_host
 from opweave.ir.dtypes import bit_width
 from opweave.ir.types import TensorType
-from opweave.model import file_of
+from opweave.model_access import file_of
 from opweave.providers.provider import DeviceProvider
 
 if TYPE_CHECKING:

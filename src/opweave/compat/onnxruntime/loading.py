@@ -24,7 +24,8 @@ from opweave.frontends.onnx.tensors import onnx_dtype, read_tensor
 from opweave.frontends.onnx.wire import parse_model
 from opweave.ir.dtypes import Array
 from opweave.ir.types import TensorType
-from opweave.model import Model, flush_denormals, load
+from opweave.model import Model, load
+from opweave.model_access import flush_denormals
 from opweave.providers.registry import MAX_THREADS
 
 _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}

@@ -22,7 +22,7 @@ from opweave.compat.onnxruntime.values import OrtValue
 from opweave.errors import InvalidInputError, OpweaveError, listed, unknown_name
 from opweave.feeds import as_container
 from opweave.ir.dtypes import STRING
-from opweave.model import entries_of, file_of, gpu_of
+from opweave.model_access import entries_of, file_of, gpu_of
 
 
 def _as_list(names: Any) -> list[str]:

@@ -12,7 +12,8 @@ from opweave.frontends.tflite.file import ModelFile
 from opweave.frontends.tflite.model import read_subgraph
 from opweave.ir.dims import evaluate, symbols_of
 from opweave.ir.types import TensorType
-from opweave.model import Model, entries_of
+from opweave.model import Model
+from opweave.model_access import entries_of
 from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
 from opweave.runtime.placement import Placement
