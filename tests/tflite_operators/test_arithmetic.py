@@ -105,6 +105,7 @@ SPECIFIED = [
     ),
 ]
 ERRORS = [
+    (Case("negative", "POW", [np.int32([2]), np.int32([-1])]), InvalidInputError, "an exponent is -1"),
     (Case("shapes", "ADD", [np.ones(2, "f"), np.ones(3, "f")], OPTIONS["ADD"]), InvalidModelError, "do not broadcast"),
     (Case("no_scale", "ADD", [sample("qint8", 2), np.int8([1])], OPTIONS["ADD"]), InvalidModelError, "with no scale"),
     (Case("zero", "FLOOR_DIV", [stored(np.int32([1])), np.int32([0])]), InvalidInputError, "divided by zero"),

@@ -60,3 +60,8 @@ ERRORS = [
     (suppression("sigma", [1], sigma=-1), InvalidInputError, "sigma is negative"),
 ]
 TestTables = table_tests(CASES, errors=ERRORS)
+
+
+def test_a_hole_in_an_image_does_not_reach_the_pixels_beside_it(provider):
+    image = np.float32([1, np.nan, 3, 4]).reshape(1, 1, 4, 1)
+    Case("hole", "RESIZE_BILINEAR", [image, i32(1, 8)], ("ResizeBilinearOptions", {})).check(provider)

@@ -95,6 +95,8 @@ ERRORS = [
         InvalidInputError,
         "out of range",
     ),
-    (Case("no_step", "RANGE", list(np.float32([0, 1, 0]))), InvalidInputError, "has no end"),
+    (Case("no_step", "RANGE", list(np.float32([1, 0, 0]))), InvalidInputError, "has no end"),
+    (Case("no_step_up", "RANGE", list(np.float32([0, 1, 0]))), InvalidInputError, "leads away from limit"),
+    (Case("away", "RANGE", list(np.int32([0, 5, -1]))), InvalidInputError, "leads away from limit"),
 ]
 TestTables = table_tests(CASES, errors=ERRORS)

@@ -6,7 +6,7 @@ from opweave import ops
 from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.dims import Dim
-from opweave.ir.dtypes import INT32, INT64
+from opweave.ir.dtypes import INT32, INT64, SIGNED
 from opweave.ir.graph import Value
 from opweave.ir.primitive import Requirement
 from opweave.ir.prims.leaves import Check
@@ -49,3 +49,18 @@ def single(x: Value, name: str) -> Value:
     """The only element of `x`, as a scalar."""
     x.graph.require(dims.equal(x.size, 1), f"{name} has shape {{}}, but it must have one element.", x.shape)
     return ops.reshape(x, ())
+
+
+def require_step_towards(start: Value, limit: Value, delta: Value) -> None:
+    is_reached = ops.where(delta > 0, start <= limit, limit <= start)
+    require_all(is_reached, "delta leads away from limit, but it must have the sign of limit - start.")
+
+
+def whole_power(x: Value, y: Value) -> Value:
+    """`ops.power`, but an integer's exponent may not be negative."""
+    result = ops.power(x, y)
+    if y.dtype in SIGNED:
+        least = ops.to_dim(ops.reduce_min(y))
+        is_allowed = dims.either(dims.at_most(0, least), dims.equal(result.size, 0))
+        result.graph.require(is_allowed, "an exponent is {}, but for integers it must be at least 0.", least)
+    return result

@@ -48,7 +48,7 @@ class Grid:
     def bilinear(self, x: Value) -> Value:
         wide = ops.widen(x)
         for axis in (2, 1):
-            wide = resize.interpolate(wide, axis, self.coordinates(x, axis), resize.LINEAR)
+            wide = resize.interpolate(wide, axis, self.coordinates(x, axis), resize.LINEAR, skip_zeros=True)
         return ops.cast(wide, x.dtype)
 
     def bilinear_through_floats(self, x: Value) -> Value:

@@ -10,9 +10,9 @@ from opweave.errors import InvalidModelError, quoted
 from opweave.frontends.tensorflow.signatures import OPERATORS, tf_op
 from opweave.frontends.tensorflow.tensors import DeclaredShape
 from opweave.ir import dims
-from opweave.ir.dtypes import INTEGERS, SIGNED, STRING
+from opweave.ir.dtypes import INTEGERS, STRING
 from opweave.ir.graph import Value
-from opweave.ops import arithmetic, strings
+from opweave.ops import arithmetic, checks, strings
 from opweave.ops.arithmetic import rounded_once, zero_where_zero
 from opweave.ops.reinterpretation import conjugate
 
@@ -120,12 +120,7 @@ for name, binary in GRADIENTS.items():
 
 @tf_op("Pow")
 def power(x: Value, y: Value) -> Value:
-    result = ops.power(x, y)
-    if y.dtype in SIGNED:
-        least = ops.to_dim(ops.reduce_min(y))
-        is_allowed = dims.either(dims.at_most(0, least), dims.equal(result.size, 0))
-        result.graph.require(is_allowed, "an exponent is {}, but for integers it must be at least 0.", least)
-    return result
+    return checks.whole_power(x, y)
 
 
 def _sum_of_like(inputs: Sequence[Value]) -> Value:

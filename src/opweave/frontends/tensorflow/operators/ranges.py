@@ -15,8 +15,7 @@ from opweave.ops import checks, patterns
 @tf_op("Range")
 def range_(start: Value, limit: Value, delta: Value) -> Value:
     start, limit, delta = map(one_element, (start, limit, delta), ("start", "limit", "delta"))
-    is_reached = ops.where(delta > 0, start <= limit, limit <= start)
-    checks.require_all(is_reached, "delta leads away from limit, but it must have the sign of limit - start.")
+    checks.require_step_towards(start, limit, delta)
     if start.dtype not in FLOATS:
         return patterns.arange(start, limit, delta)
     # TensorFlow rounds each step to the dtype, also for half floats, and so does its count.

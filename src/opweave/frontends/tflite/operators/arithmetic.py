@@ -17,7 +17,7 @@ from opweave.frontends.tflite.signatures import NodeContext, integer_form, tflit
 from opweave.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT16, INTEGERS, bit_width
 from opweave.ir.graph import Graph, Value
 from opweave.ir.primitive import common_dtype
-from opweave.ops import fixed_point, fixed_point_nn, linear_fit, tabulation
+from opweave.ops import checks, fixed_point, fixed_point_nn, linear_fit, tabulation
 
 Binary = Callable[[Value, Value], Value]
 
@@ -58,7 +58,7 @@ BINARIES: dict[str, Binary] = {
 }
 for _name, _function in BINARIES.items():
     _register(_name, _function)
-_register("POW", ops.power, on_stored=False)
+_register("POW", checks.whole_power, on_stored=False)
 _register("ATAN2", ops.atan2, on_stored=False)
 
 

@@ -13,6 +13,7 @@ from opweave.ops import checks, ordering, patterns
 @tflite_op("RANGE")
 def range_(start: Value, limit: Value, delta: Value) -> Value:
     start, limit, delta = map(checks.single, (start, limit, delta), ("start", "limit", "delta"))
+    checks.require_step_towards(start, limit, delta)
     if start.dtype != FLOAT32:
         return patterns.arange(start, limit, delta)
     # LiteRT adds the step again and again, so its rounding errors pile up.
