@@ -1,6 +1,7 @@
 """How much arithmetic a model needs."""
 
-from opweave.frontends import read_model
+from opweave.frontends import read_files
+from opweave.frontends.files import Files
 from opweave.frontends.translation import Scope, translate
 from opweave.ir import dims
 from opweave.ir.graph import Graph
@@ -11,7 +12,7 @@ from opweave.passes.rewriting import remove_dead_nodes
 
 def operations(path, feeds):
     """Two for each multiply-add of the products and convolutions as the file states them, before any Winograd."""
-    source = read_model(path)
+    source = read_files(Files(path), None)
     scope = Scope(Graph(), source.files, source.graph.constants)
     for name, array in feeds.items():
         # Scalars such as a sample rate choose between branches.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from onnx.helper import make_node
-from oracle import assert_matches_onnxruntime, declare, ints, make_model
+from oracle import assert_matches_onnxruntime, declare, ints, make_model, normal
 
 import opweave
 from opweave import InvalidModelError, Limits, OutOfMemoryError, UnsupportedError, limits, ops
@@ -60,10 +60,22 @@ def test_a_size_that_is_squared_again_and_again(size, error):
         opweave.load(make_model(repeated(40, step), [declare("v0", "f", [size])], ["y"], {"all": ints(-1)}))
 
 
-def test_polynomials_have_a_limit():
+def test_products_of_long_sums_are_not_multiplied_out():
+    symbols = [dims.Symbol(f"n{at}") for at in range(20)]
+    product = dims.product(each.dim + 1 for each in symbols)
+    assert len(product.terms) <= dims.MAX_TERMS and dims.evaluate(product, dict.fromkeys(symbols, 2)) == 3**20
+
+
+def test_a_matrix_of_the_pairs_among_many_joined_lists(provider):
+    feeds = {f"x{at}": normal(at % 3, 4) + at / 91 for at in range(91)}
+    nodes = [make_node("Concat", feeds, ["all"], axis=0), make_node("Gemm", ["all", "all"], ["pairs"], transB=1)]
+    nodes += [make_node("Reshape", ["pairs", "flat"], ["y"])]
+    model = make_model(nodes, [declare(name, "f", [f"{name}_rows", 4]) for name in feeds], ["y"], {"flat": ints(-1)})
+    assert_matches_onnxruntime(model, feeds, provider=provider)
+
+
+def test_long_division_has_a_limit():
     symbols = [dims.Symbol(f"n{at}").dim for at in range(32)]
-    with pytest.raises(UnsupportedError, match="too intricate"):
-        dims.product(each + 1 for each in symbols)
     with pytest.raises(UnsupportedError, match="too intricate"):
         dims.floor_div(dims.product([symbols[-1]] * 30), sum(symbols))
 

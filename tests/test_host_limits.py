@@ -67,6 +67,15 @@ def test_a_timeout_ends_a_beam_search():
         run_reference(BeamSearch(100, 1, False), [np.zeros((1, 100_000, 12), "f"), np.array([100_000])])
 
 
+@pytest.mark.parametrize(
+    ("primitive", "item"), [(strings.FormatNumbers("%g", "", ""), 0.5), (byte_strings.Recase(True, True), b"a")]
+)
+def test_a_timeout_ends_a_step_for_each_string(primitive, item):
+    items = np.full(1_000_000, item, STRING if item == b"a" else float)
+    with pytest.raises(TimedOutError), enforcing("file", Limits(), timeout=0.01):
+        run_reference(primitive, [items])
+
+
 @pytest.mark.parametrize("module", [gzip, zlib])
 def test_a_string_of_many_pieces_inflates_unless_it_is_cut_short(module):
     op, whole = byte_strings.Inflate(module is gzip), np.random.default_rng(0).bytes(5000) + bytes(3 << 20)

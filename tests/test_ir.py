@@ -10,7 +10,8 @@ from oracle import assert_close, normal, run_onnxruntime
 
 import opweave
 from opweave import ops
-from opweave.frontends import read_model
+from opweave.frontends import read_files
+from opweave.frontends.files import Files
 from opweave.frontends.translation import Scope, translate
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32
@@ -86,7 +87,7 @@ def test_the_verifier_finds_nodes_out_of_order_and_wrong_types():
 
 
 def test_layout_leaves_one_transpose_in_a_convolutional_network():
-    source = read_model(residual_network())
+    source = read_files(Files(residual_network()), None)
     scope = Scope(Graph(), source.files, source.graph.constants)
     scope.values["image"] = scope.graph.add_input(TensorType(FLOAT32, (1, 3, 32, 32)))
     scope.graph.outputs = translate(scope, source.graph.operations, ["logits"])

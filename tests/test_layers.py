@@ -32,6 +32,7 @@ LAYERS = [
     {"passes"},
     {"ops"},
     {"ir"},
+    {"locks"},
     {"limits"},
     {"errors"},
 ]

@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import multiprocessing
+import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from oracle import declare, ints, make_graph, make_model, normal
 
 import opweave
 from opweave import Limits, OutOfMemoryError, TimedOutError, limits
+from opweave.locks import Lock
 from opweave.providers import threads
 from opweave.providers.cpu.machine import executable
 
@@ -37,6 +39,18 @@ def test_a_run_stays_within_its_memory(name, most, provider):
     with pytest.raises(OutOfMemoryError, match=rf"(?s)node .*limit of {most:,}; see Limits\({name}"):
         model.run([ints(250_001)])
     assert model.run([ints(3)])["b"].sum() == 3
+
+
+def test_what_an_earlier_run_took_does_not_count():
+    nodes = [make_node("MatMul", [name, "w"], [f"{name} product"]) for name in "ab"]
+    nodes += [make_node("ReduceMax", [f"{name} product"], [f"{name} most"]) for name in "ab"]
+    nodes += [make_node("Mul", [f"{one} product", f"{other} most"], [f"{one} scaled"]) for one, other in ("ab", "ba")]
+    nodes += [make_node("ReduceMin", [f"{name} scaled"], [f"{name} least"]) for name in "ab"]
+    inputs = [declare(name, "f", [f"{name}_rows", 4]) for name in "ab"]
+    content = make_model(nodes, inputs, ["a least", "b least"], {"w": np.ones((4, 256), "f")})
+    model = opweave.load(content, threads=1, limits=Limits(memory_bytes=16 << 20))
+    for rows in [(10_000, 1), (1, 10_000)] * 2:
+        assert model.run([np.ones((count, 4), "f") for count in rows])["a least"] == 16
 
 
 def test_by_default_the_machines_memory_is_the_limit(provider):
@@ -203,6 +217,37 @@ def test_a_child_of_fork_does_not_wait_for_its_parents_run():
     assert child.exitcode == 0
 
 
+def test_a_fork_while_another_thread_compiles_and_logs():
+    script = """
+import os, threading, time
+from opweave.locks import COMPILING
+import logging
+def compile():
+    with COMPILING:
+        began.set()
+        time.sleep(0.2)
+        logging.getLogger("new")
+began = threading.Event()
+threading.Thread(target=compile).start()
+began.wait()
+os.fork() or os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
+def test_ctrl_c_leaves_no_lock_held():
+    lock, before = Lock(), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for _ in range(200):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+            while True:
+                with lock:
+                    pass
+    signal.signal(signal.SIGALRM, before)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lock.acquire, False).result()
+
+
 def test_a_dropped_model_gives_back_its_weights_and_its_threads():
     script = """
 import gc, threading, weakref, opweave
@@ -224,12 +269,15 @@ for each in workers:
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True, timeout=120)
 
 
+@pytest.mark.parametrize("earlier_runs", [0, 3])
 @pytest.mark.parametrize(("raised", "seen"), [(KeyError, opweave.OpweaveError), (MemoryError, OutOfMemoryError)])
-def test_a_fault_that_nothing_foresaw_is_still_one_of_our_errors(raised, seen, monkeypatch):
+def test_a_fault_that_nothing_foresaw_is_still_one_of_our_errors(raised, seen, earlier_runs, monkeypatch):
     model = opweave.load(FILLED)
+    for _ in range(earlier_runs):
+        model.run([ints(2)])
     monkeypatch.setattr(limits, "UNFORESEEN", (LookupError,))
     with (
-        mock.patch.object(executable.NativeRegion, "run", side_effect=raised("this")),
+        mock.patch.object(executable.NativeRegion, "_finish", side_effect=raised("this")),
         pytest.raises(seen, match=r"model in memory.*this"),
     ):
         model.run([ints(3)])

@@ -1,4 +1,4 @@
-"""The examples in docs/commands.md and docs/batches.md."""
+"""The examples in docs/commands.md, docs/batches.md and docs/service.md."""
 
 import re
 import shutil
@@ -25,3 +25,9 @@ def test_the_batches_page_prints_what_it_says(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     exec(code := blocks("batches.md", "python"), {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print.*  # (.*)", code) != []
+
+
+def test_the_service_pages_example_gives_an_answer(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(blocks("service.md", "python").replace("timeout=1.0", "timeout=60"), names := {})
+    assert names["results"]["probabilities"].shape[1] == 10

@@ -215,10 +215,18 @@ def test_a_link_cannot_lead_out_of_the_models_folder(name, tmp_path):
 def test_a_pipe_among_a_models_files_is_not_waited_for(tmp_path):
     path = save_with_external_data(tmp_path)
     (tmp_path / "weights.bin").unlink()
-    for name, source in (("weights.bin", path), ("saved_model.pb", tmp_path)):
+    for name, source in (("weights.bin", path), ("saved_model.pb", tmp_path), ("own", tmp_path / "own")):
         os.mkfifo(tmp_path / name)
         with pytest.raises(opweave.InvalidModelError, match="is not an ordinary file"):
             opweave.load(source)
+
+
+def test_a_model_may_come_through_a_shells_pipe():
+    readable, writable = os.pipe()
+    with open(readable), open(writable, "wb") as pipe:
+        pipe.write(make_model([make_node("Neg", ["x"], ["y"])], [declare("x", "f", [1])], ["y"]))
+        pipe.close()
+        assert opweave.load(f"/dev/fd/{readable}").run([[2.0]])["y"] == -2
 
 
 def test_faults_of_external_data(tmp_path):

@@ -238,7 +238,7 @@ def test_an_lstm_whose_fed_weights_have_too_many_rows():
 
 def test_random_numbers_of_too_many_axes():
     builder = Builder()
-    with pytest.raises(InvalidModelError, match="4000 sizes, but a tensor may have at most 32 axes"):
+    with pytest.raises(InvalidModelError, match="4,000 axes, but may have at most 32 axes"):
         opweave.load(builder.finish([op(builder, "RANDOM_UNIFORM", np.ones(4000, np.int32))]))
 
 

@@ -170,6 +170,15 @@ def test_data_and_options_after_the_flatbuffer(start):
     assert_runs_give(builder.finish(results).ljust(start) + weights.tobytes() + options, [[x]], [[x @ weights.T]])
 
 
+def test_many_buffers_with_one_offset():
+    builder, x, weights, count = Builder(), normal(9000), normal(9000), 40
+    total = x
+    for _ in range(count):
+        total = op(builder, "MAXIMUM", total, stored(weights), shape=x.shape)
+    builder.model.buffers[1:] = [schema.BufferT(offset=1 << 14, size=weights.nbytes) for _ in range(count)]
+    assert_runs_give(builder.finish([total]).ljust(1 << 14) + weights.tobytes(), [[x]], [[np.maximum(x, weights)]])
+
+
 def test_a_zip_of_metadata_may_follow(tmp_path):
     builder = dense()
     packed = io.BytesIO(model := builder.finish())

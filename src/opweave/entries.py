@@ -14,9 +14,9 @@ from opweave.frontends.source import SourceModel, State, TensorSpec
 from opweave.ir.dtypes import Array
 from opweave.ir.origins import SourceNode
 from opweave.ir.types import TensorType
+from opweave.locks import COMPILING
 from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
-from opweave.providers.locks import COMPILING
 from opweave.providers.memory import give_back_garbage
 from opweave.runtime.observer import UNOBSERVED, Observer
 from opweave.runtime.placement import FALLBACKS, Placement

@@ -20,10 +20,10 @@ from opweave.ir.device_arrays import Growing, on_host
 from opweave.ir.dims import Dim, Symbol, as_atom
 from opweave.ir.types import TensorType, Type
 from opweave.limits import DEFAULT_LIMITS, Limits, current_limits, enforcing
+from opweave.locks import COMPILING
 from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
 from opweave.pickling import Parcel, files_of, options_among
-from opweave.providers.locks import COMPILING
 from opweave.providers.registry import MAX_THREADS
 from opweave.providers.threads import default_threads
 from opweave.runtime.placement import Decision, Placement
@@ -132,8 +132,12 @@ class Model:
         """
         held = self._open or self._held()
         is_plain = signature is None and type(targets) is tuple and not targets and not on_device and timeout is None
-        if is_plain and (shortcut := held.shortcut) and (results := shortcut(feeds, outputs)):
-            return results
+        try:
+            if is_plain and (shortcut := held.shortcut) and (results := shortcut(feeds, outputs)):
+                return results
+        except Exception:
+            with enforcing(self._file, self._limits):  # Only now, as it takes longer than a small model.
+                raise
         with enforcing(self._file, self._limits, timeout):
             return self._run_checked(held, feeds, outputs, targets, signature, on_device)
 
@@ -253,7 +257,7 @@ class Model:
         held, saved = self._held(), read_state(path)
         source = held.default.source
         if source.pruner is None:  # Each signature of such a file may have variables that the others lack.
-            with enforcing(self._file, self._limits, is_load=True):
+            with enforcing(self._file, self._limits, is_load=True), COMPILING:
                 for signature in source.signatures:
                     held.state.add_initial(source.with_signature(signature).initial_state)
         try:

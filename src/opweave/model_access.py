@@ -59,7 +59,11 @@ def run_in_order(model: Model) -> Callable[[Iterable[Any]], list[Any]]:
 
     def run(feeds: Iterable[Any]) -> list[Any]:
         arrays = list(map(as_array, itertools.repeat(file), specs, feeds))
-        results = run_plan([arrays[at] for at in used])
+        try:
+            results = run_plan([arrays[at] for at in used])
+        except Exception:
+            with enforcing(file, DEFAULT_LIMITS):
+                raise
         return [results[at] for at in order]
 
     return run

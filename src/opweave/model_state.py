@@ -11,7 +11,7 @@ from opweave.ir.containers import ItemType, covering
 from opweave.ir.device_arrays import DeviceArray, Growing, on_host
 from opweave.ir.dtypes import STRING, Array
 from opweave.ir.prims.state import RESHAPED, has_sizes
-from opweave.providers.locks import Lock
+from opweave.locks import Lock
 
 
 class ModelState:

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-import os
-
 from opweave.errors import InvalidModelError
 from opweave.frontends.files import Files
 from opweave.frontends.source import SourceModel
-
-
-def read_model(source: str | os.PathLike[str] | bytes, signature: str | None = None) -> SourceModel:
-    return read_files(Files(source), signature)
 
 
 def read_files(files: Files, signature: str | None) -> SourceModel:

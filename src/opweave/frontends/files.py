@@ -49,8 +49,9 @@ class Files:
             # Links are left as they are: in a Hugging Face cache, a model's other files lie beside the link.
             path = Path(source)
             self.name = printable(path.name or path.absolute().name)
-            if os.path.isdir(path):
-                _check_is_file(path := _model_file(path))
+            path = _model_file(path) if os.path.isdir(path) else path
+            if not path.is_relative_to("/dev"):  # Whoever names /dev/stdin, or a shell's <(...), means a pipe.
+                _check_is_file(path)
             self.stem, self._folder, self.content = path.stem, path.absolute().parent, self._read(path)
             self._homes = _homes(path)
         else:

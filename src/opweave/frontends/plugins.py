@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from opweave.errors import printable
-from opweave.providers.locks import COMPILING
+from opweave.locks import COMPILING
 
 ENTRY_POINTS = "opweave.operators"
 FAILURES: list[str] = []  # A line for each plug-in that could not be loaded.

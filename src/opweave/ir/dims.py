@@ -120,6 +120,8 @@ class SymDim:
         if not isinstance(other, int | SymDim):
             return NotImplemented
         if isinstance(other, SymDim):
+            if len(self.terms) * len(other.terms) > MAX_TERMS:
+                return _unexpanded(self) * _unexpanded(other)
             _check_product(self.terms, other.terms)
         total: Polynomial = {}
         for (left, a), (right, b) in itertools.product(self.terms.items(), terms_of(other).items()):
@@ -199,11 +201,15 @@ def _largest_coefficient(terms: Polynomial) -> int:
 
 def _check_product(a: Polynomial, b: Polynomial) -> None:
     if (
-        len(a) * len(b) > MAX_TERMS
-        or max(map(len, a)) + max(map(len, b)) > MAX_DEGREE
+        max(map(len, a)) + max(map(len, b)) > MAX_DEGREE
         or _largest_coefficient(a) * _largest_coefficient(b) > MAX_VALUE
     ):
         raise UnsupportedError(_TOO_INTRICATE)
+
+
+def _unexpanded(dim: SymDim) -> Dim:
+    """The same value as one atom. Less can be proved of it, so more is checked while the model runs."""
+    return _term("max", dim, dim, *bounds(dim))
 
 
 def is_modest(dim: Dim) -> bool:

@@ -240,15 +240,15 @@ def _result_types(op: Primitive, inputs: tuple[Value, ...]) -> tuple[Type, ...]:
         raise
     types = inferred if isinstance(inferred, tuple) else (inferred,)
     for shape in (each.shape for each in types if isinstance(each, TensorType)):
-        check_rank(len(shape))
+        limit_rank(len(shape))
         if any(isinstance(size, int) and size >= 2**63 for size in shape):
             raise OutOfMemoryError("an axis of the result would have 2**63 elements or more.")
     return types
 
 
-def check_rank(rank: int) -> None:
+def limit_rank(rank: int) -> None:
     if rank > MAX_RANK:
-        raise InvalidModelError(f"the result would have {rank:,} axes, but a tensor may have at most {MAX_RANK} axes.")
+        raise InvalidModelError(f"a tensor would have {rank:,} axes, but may have at most {MAX_RANK} axes.")
 
 
 def _may_wrap(table: Array, dtype: DType) -> bool:

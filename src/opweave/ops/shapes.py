@@ -13,7 +13,7 @@ from opweave.ir import dims
 from opweave.ir.broadcasting import as_value, broadcast_shapes, stretchable, with_rank
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import INT64, STRING, DType
-from opweave.ir.graph import Graph, Value, apply, check_rank
+from opweave.ir.graph import Graph, Value, apply, limit_rank
 from opweave.ir.prims.leaves import Iota
 from opweave.ir.prims.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from opweave.ir.prims.reduction import Reduce
@@ -66,7 +66,7 @@ def iota(graph: Graph, length: Dim) -> Value:
 
 
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
-    check_rank(len(shape))
+    limit_rank(len(shape))
     return x if tuple(shape) == x.shape else apply(Reshape(tuple(shape)), x)
 
 
@@ -75,7 +75,7 @@ def reshape_inferring(x: Value, shape: Sequence[Dim], *, skips_zeros: bool = Fal
 
     With `skips_zeros`, a 0 in `shape` leaves the zeros on both sides out of that count.
     """
-    check_rank(len(shape))
+    limit_rank(len(shape))
     if skips_zeros and 0 in shape and -1 in shape:
         have, want = (dims.product(dims.maximum(size, 1) for size in side) for side in (x.shape, shape))
         shape = [have // want if at == shape.index(-1) else size for at, size in enumerate(shape)]
@@ -97,7 +97,7 @@ def reshape_by_tensor(x: Value, shape: Value, *, skips_zeros: bool = False) -> V
     The -1 is resolved on tensors, so that each size of the result is one symbol and not a formula of all the others.
     """
     asked = to_sizes(shape)
-    check_rank(len(asked))
+    limit_rank(len(asked))
     sizes = cast(reshape(shape, [len(asked)]), INT64)
     is_open = equal(sizes, -1)
     others = apply(Reduce("multiply", (0,)), where(is_open, 1, sizes))
@@ -117,7 +117,7 @@ def reshape_by_tensor(x: Value, shape: Value, *, skips_zeros: bool = False) -> V
 
 def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
     """`axes` are positions in the result."""
-    check_rank(rank := x.rank + len(axes))
+    limit_rank(rank := x.rank + len(axes))
     added, sizes = normalize_axes(axes, rank), iter(x.shape)
     return reshape(x, [1 if axis in added else next(sizes) for axis in range(rank)])
 

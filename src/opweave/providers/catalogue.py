@@ -6,7 +6,7 @@ import pkgutil
 from contextlib import suppress
 
 from opweave.errors import InvalidInputError, OpweaveError, UnsupportedError, listed
-from opweave.providers.locks import COMPILING
+from opweave.locks import COMPILING
 from opweave.providers.provider import Provider
 
 ENTRY_POINTS = "opweave.providers"

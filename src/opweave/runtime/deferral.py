@@ -17,7 +17,7 @@ from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph
 from opweave.ir.prims.control import FUNCTION, Deferred
 from opweave.ir.types import TensorType, Type, UnknownType, bind_sizes, opened
-from opweave.providers.locks import COMPILING
+from opweave.locks import COMPILING
 from opweave.runtime.plan import Call, Plan, run_steps
 
 MAX_DEFERRED_PLANS = 64  # For each deferred node; the least recently made is dropped.

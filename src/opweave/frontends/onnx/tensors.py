@@ -14,7 +14,7 @@ from opweave.errors import InvalidModelError, OutOfMemoryError, UnsupportedError
 from opweave.frontends.files import Files
 from opweave.frontends.onnx.wire import text
 from opweave.ir.dtypes import ALL, STRING, Array, DType, bit_width
-from opweave.ir.graph import MAX_RANK
+from opweave.ir.graph import limit_rank
 from opweave.ir.types import TensorType
 from opweave.limits import excess
 
@@ -91,8 +91,7 @@ def _naming(kind: str, tensor: TensorProto) -> Iterator[None]:
 
 
 def _shape(sizes: Sequence[int]) -> tuple[int, ...]:
-    if len(sizes) > MAX_RANK:
-        raise InvalidModelError(f"it has {len(sizes)} axes, but a tensor may have at most {MAX_RANK}.")
+    limit_rank(len(sizes))
     if min(sizes, default=0) < 0:
         raise InvalidModelError(f"its shape is {list(sizes)}, but no size may be negative.")
     return tuple(sizes)

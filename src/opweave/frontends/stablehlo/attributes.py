@@ -23,7 +23,7 @@ from opweave.ir.dtypes import (
     bit_width,
     dtype_named,
 )
-from opweave.ir.graph import MAX_RANK
+from opweave.ir.graph import limit_rank
 from opweave.ir.types import format_shape
 
 MAX_NESTING = 64
@@ -129,8 +129,7 @@ class Tables:
             case 20 | 21:
                 if code == 21:
                     cursor.number()  # The bounds of its open sizes.
-                if len(sizes := cursor.several(cursor.signed)) > MAX_RANK:
-                    raise InvalidModelError(f"a tensor has {len(sizes)} axes, but may have at most {MAX_RANK}.")
+                limit_rank(len(sizes := cursor.several(cursor.signed)))
                 return ItemType(self._element(cursor), tuple(size if size >= 0 else None for size in sizes))
             case 22:
                 return TOKEN

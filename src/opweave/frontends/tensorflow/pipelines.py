@@ -16,18 +16,17 @@ import numpy as np
 
 from opweave.errors import InvalidInputError
 from opweave.frontends.tensorflow.tensors import require_room
+from opweave.ir.budget import VIEW_BYTES
 from opweave.ir.containers import HostObject, ObjectType, kind_of
 from opweave.ir.dtypes import INT64, UINT32, UINT64, Array
 from opweave.ir.objects import boxed, expect, unboxed
 from opweave.ir.prims.philox import Philox
 from opweave.ir.types import format_shape
-from opweave.limits import check_time, memory_excess
+from opweave.limits import SECONDS_BETWEEN_CHECKS, check_time, memory_excess
 
 DATASET, ITERATOR = ObjectType("dataset"), ObjectType("iterator")
 END = "the iterator has reached the end of its dataset."
 _BROKEN = "the iterator cannot go on after the error or interruption that it has met. Initialise it again."
-_ITEM_BYTES = 150  # About what Python takes for an array, besides its contents.
-_NAP_SECONDS = 0.05
 _WHOLE = -2  # As the size of a buffer, that of the dataset.
 Element = tuple[Any, ...]
 Elements = Iterator[Element]
@@ -114,7 +113,7 @@ def _within_limits(elements: Elements) -> Elements:
 
     def counted_in(element: Element) -> Element:
         nonlocal total
-        size = sum(_ITEM_BYTES + getattr(each, "nbytes", 0) for each in element)
+        size = sum(VIEW_BYTES + getattr(each, "nbytes", 0) for each in element)
         if cause := memory_excess(total := total + size):
             raise MemoryError(cause)
         return element
@@ -202,7 +201,7 @@ def sleeping(cursor: Cursor, source: Dataset, microseconds: Array) -> Elements:
         end = time.monotonic() + _number(microseconds, "the time to sleep") / 1e6
         while (left := end - time.monotonic()) > 0:
             check_time()
-            time.sleep(min(left, _NAP_SECONDS))
+            time.sleep(min(left, SECONDS_BETWEEN_CHECKS))
         yield element
 
 

@@ -38,7 +38,7 @@ class Buffers:
 
     def __init__(self, tables: Sequence[Table]) -> None:
         self.tables, self.unstored = tables, Unstored()
-        self._values: dict[tuple[int, DType], Array] = {}
+        self._values: dict[tuple[int, int, DType], Array] = {}
 
     def raw(self, index: int) -> memoryview:
         buffer = self.tables[index]
@@ -49,10 +49,11 @@ class Buffers:
         raw = self.raw(index)
         if min(shape, default=0) < 0:
             raise InvalidModelError(f"its shape is {list(shape)}, but no size of a constant may be negative.")
-        if (index, dtype) not in self._values:
+        # By address, because the converter gives equal buffers one offset.
+        if (key := (np.frombuffer(raw, np.uint8).ctypes.data, len(raw), dtype)) not in self._values:
             self.tables[index].spend(len(raw))
-            self._values[index, dtype] = _strings(raw) if dtype == STRING else _numbers(raw, dtype)
-        values = self._values[index, dtype]
+            self._values[key] = _strings(raw) if dtype == STRING else _numbers(raw, dtype)
+        values = self._values[key]
         if sparsity or 0 in shape:
             self.unstored.admit(shape, dtype)
         if sparsity:

@@ -25,7 +25,7 @@ from opweave.ir.dtypes import (
     dtype_named,
     extremes,
 )
-from opweave.ir.graph import MAX_RANK
+from opweave.ir.graph import limit_rank
 
 RESOURCE, VARIANT = 13, 14
 _DTYPE_NAMES = {
@@ -119,8 +119,7 @@ class TensorReader:
         dtype = INT32 if code == RESOURCE else STRING if code == VARIANT and self._has_flex else tflite_dtype(code)
         if table.scalar(10, "uint8" if self._is_circle else "uint32"):
             raise UnsupportedError("its data is compressed or lies in another file. Convert the model without that.")
-        if len(example) > MAX_RANK:
-            raise InvalidModelError(f"it has {len(example)} axes, but may have at most {MAX_RANK}.")
+        limit_rank(len(example))
         sizes = signature if len(signature) == len(example) else example
         has_rank = example or table.scalar(8, "bool") or not self._says_ranks
         shape = tuple(None if min(size, fixed) < 0 else fixed for size, fixed in zip(sizes, example))

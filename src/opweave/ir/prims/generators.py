@@ -11,11 +11,11 @@ from opweave.errors import OutOfMemoryError
 from opweave.ir.budget import reserve
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import FLOAT64, UINT32, UINT64, Array
-from opweave.ir.prims.locks import fork_safe_lock
 from opweave.ir.prims.state import Stateful
 from opweave.ir.types import TensorType
+from opweave.locks import Lock
 
-_DRAWING = fork_safe_lock()
+_DRAWING = Lock()
 
 
 @dataclass(frozen=True)

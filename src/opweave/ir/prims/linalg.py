@@ -13,11 +13,11 @@ from opweave.ir import dims
 from opweave.ir.dims import Dim
 from opweave.ir.dtypes import BOOL, COMPLEX, COMPLEX128, FLOAT64, INEXACT, Array, DType
 from opweave.ir.primitive import Primitive, Requirement, check, common_dtype
-from opweave.ir.prims.locks import fork_safe_lock
 from opweave.ir.types import TensorType
 from opweave.limits import check_time
+from opweave.locks import Lock
 
-_HIDING_WARNINGS = fork_safe_lock()
+_HIDING_WARNINGS = Lock()
 
 
 @dataclass(frozen=True)

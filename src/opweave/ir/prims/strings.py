@@ -12,7 +12,7 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, quoted
 from opweave.ir import regex
-from opweave.ir.budget import reserve, text_length, texts_of
+from opweave.ir.budget import in_time, reserve, text_length, texts_of
 from opweave.ir.dims import Symbol
 from opweave.ir.dtypes import BOOL, FLOAT64, INT64, STRING, UINT8, UINT64, Array, DType, dtype_name
 from opweave.ir.primitive import Primitive, check, common_dtype
@@ -34,7 +34,7 @@ def check_strings(*types: TensorType) -> None:
 
 
 def _each(function: Callable[[Any], Any], x: Array, dtype: DType) -> Array:
-    items = texts_of(x) if x.dtype == STRING else x.ravel().tolist()
+    items = texts_of(x) if x.dtype == STRING else in_time(x.ravel().tolist())
     return np.fromiter(map(function, items), dtype, x.size).reshape(x.shape)
 
 

@@ -13,10 +13,10 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from opweave.providers.cpu.machine.watching import watched
+from opweave.locks import COMPILING
 from opweave.providers.cpu.target import Target
-from opweave.providers.locks import COMPILING
 from opweave.providers.threads import default_threads
+from opweave.providers.watching import watched
 
 # All that generated code may call. Linking fails if LLVM has asked for anything else.
 EXTERNAL_SYMBOLS = frozenset({"memcpy"})

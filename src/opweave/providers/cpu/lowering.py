@@ -118,7 +118,8 @@ class Lowering(BaseLowering):
 
     def _launch_nest(self, nest: Nest) -> None:
         self.launch_alike("loop", write_nest, nest, arithmetic_count(nest.value))
-        self.steps[-1] = dataclasses.replace(self.steps[-1], is_ordered=nest.is_ordered)  # type: ignore[call-arg]
+        if isinstance(launch := self.steps[-1], tape.Launch):
+            self.steps[-1] = dataclasses.replace(launch, is_ordered=nest.is_ordered)
 
     def launch_alike(
         self, kind: str, write: Callable[[Emitter, R], tuple[Dim, ...]], record: R, operations: Dim

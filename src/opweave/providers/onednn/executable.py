@@ -16,7 +16,7 @@ from opweave.ir.graph import Graph
 from opweave.ir.primitive import mentioned_symbols, resolve
 from opweave.ir.prims.leaves import Constant
 from opweave.ir.storage import detached
-from opweave.providers.locks import COMPILING
+from opweave.locks import COMPILING
 from opweave.providers.memory import allocate_lasting
 from opweave.providers.onednn.builder import Reordered, constant_tensor
 from opweave.providers.onednn.descriptors import Sizes

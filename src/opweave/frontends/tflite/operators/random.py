@@ -11,7 +11,7 @@ from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.dtypes import FLOAT32, FLOATS, INT32, INT64
-from opweave.ir.graph import MAX_RANK, Graph, Value
+from opweave.ir.graph import Graph, Value, limit_rank
 from opweave.ops import checks, random
 from opweave.ops.shapes import as_size
 
@@ -29,8 +29,7 @@ def _stream(graph: Graph, seeds: tuple[int, int], counters: Dim) -> random.Strea
 
 
 def _stream_and_shape(shape: Value, seeds: tuple[int, int], node: NodeContext) -> tuple[random.Stream, Shape]:
-    if (rank := ops.decide(node.graph, shape.size)) > MAX_RANK:
-        raise InvalidModelError(f"the shape has {rank} sizes, but a tensor may have at most {MAX_RANK} axes.")
+    limit_rank(ops.decide(node.graph, shape.size))
     sizes = tuple(as_size(node.graph, size) for size in ops.to_dims(shape))
     return _stream(node.graph, seeds, dims.ceil_div(dims.product(sizes), 4)), sizes
 

@@ -19,7 +19,7 @@ from opweave.providers.cpu.machine.linking import link
 from opweave.providers.cpu.machine.native import native_machine
 from opweave.providers.cpu.machine.pool import Pool, shared_pool
 from opweave.providers.cpu.machine.program import CYCLES_PER_PAUSE, Header, LaunchWord, Op, Program
-from opweave.providers.cpu.machine.watching import watched
+from opweave.providers.watching import watched
 
 # Plain ints are quicker to look up.
 _POSITION, _THREADS, _FLUSHES = map(int, (Header.POSITION, Header.THREADS, Header.FLUSHES_DENORMALS))
@@ -56,7 +56,14 @@ class NativeRegion:
         return Linked(native_machine(program.machine).execute, registers, [], pool, library)
 
     def run(self, inputs: Sequence[Array], bindings: Bindings, threads: int, flush_denormals: bool) -> list[Array]:
-        arena = self._arena_for(bindings, threads, flush_denormals)
+        if idle := self._linked.idle:
+            try:
+                return self._run_in(self._arena_for(bindings, threads, flush_denormals), inputs, bindings)
+            except OutOfMemoryError:  # What earlier runs left in the arena counted too.
+                idle.clear()
+        return self._run_in(self._arena_for(bindings, threads, flush_denormals), inputs, bindings)
+
+    def _run_in(self, arena: Arena, inputs: Sequence[Array], bindings: Bindings) -> list[Array]:
         for register, array in zip(self.program.inputs, inputs):
             arena.registers[register] = id(array)
         return self._finish(arena, self._linked.execute(arena.address), bindings)

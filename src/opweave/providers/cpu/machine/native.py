@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 from typing import Any, NamedTuple
 
+from opweave.locks import COMPILING
 from opweave.providers.cpu.machine.linking import link
 from opweave.providers.cpu.machine.program import MachineImage
-from opweave.providers.locks import COMPILING
 
 
 class NativeMachine(NamedTuple):

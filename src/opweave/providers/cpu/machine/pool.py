@@ -9,8 +9,8 @@ import weakref
 from queue import SimpleQueue
 
 from opweave.ir.dtypes import Array
+from opweave.locks import Lock
 from opweave.providers.cpu.machine import native
-from opweave.providers.locks import Lock
 from opweave.providers.memory import allocate
 from opweave.providers.registry import MAX_THREADS
 
@@ -86,7 +86,12 @@ def shared_pool() -> Pool:
     return pool
 
 
+def _forget_workers() -> None:
+    for pool in _in_use:
+        pool.reset()
+
+
 _CHANGING = Lock()
 _in_use: weakref.WeakSet[Pool] = weakref.WeakSet()  # At most one.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: [pool.reset() for pool in _in_use])
+    os.register_at_fork(after_in_child=_forget_workers)

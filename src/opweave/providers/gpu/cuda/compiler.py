@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from opweave.errors import UnsupportedError
 from opweave.providers.gpu.cuda.context import Context
 from opweave.providers.gpu.cuda.source import OPTIONS, PRELUDE, name_of
+from opweave.providers.watching import watched
 
 MAX_KEPT_KERNELS = 512
 KERNELS_PER_THREAD = 12
@@ -46,9 +47,7 @@ class Compiler:
         missing = [each for each in sources if each not in found]
         count = min(-(-len(missing) // KERNELS_PER_THREAD), os.cpu_count() or 1)
         parts = [missing[at::count] for at in range(count)]
-        with ThreadPoolExecutor(max(count, 1)) as pool:
-            images = list((pool.map if count > 1 else map)(self._image, parts))
-        for part, image in zip(parts, images):
+        for part, image in zip(parts, watched([partial(self._image, part) for part in parts])):
             module = _Module(context.driver.moduleLoadData(image))
             context.when_dropped(module, self._unload, module.handle)
             found |= {
