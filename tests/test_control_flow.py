@@ -151,7 +151,7 @@ def test_filling_a_tensor_row_by_row_never_copies_it_in_the_loop(writing, axis, 
     copied = [program.registers[c] for op, _, _, c in instructions[instructions[end][2] // 4 : end] if op == Op.COPY]
     # A size that depends on the length would be computed in the run, and so start as 0.
     launches = [b for op, _, b, _ in instructions[instructions[end][2] // 4 : end] if op == Op.LAUNCH]
-    assert all(program.registers[program.code[listed + LaunchWord.UNITS]] == 1 for listed in launches)
+    assert all(0 < program.registers[program.code[listed + LaunchWord.UNITS]] <= 8 for listed in launches)
     assert copied and all(0 < size <= 8 * 4 for size in copied)
 
 

@@ -161,5 +161,5 @@ def large_png():
     ],
 )
 def test_what_the_host_makes_counts_as_memory(ask):
-    with limits.enforcing("", Limits(memory_bytes=10**6)), pytest.raises(MemoryError, match="memory_bytes"):
+    with limits.enforcing("", Limits(memory_bytes=10**6)), pytest.raises(OutOfMemoryError, match="memory_bytes"):
         ask()

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from networks import residual_network
-from onnx import helper
+from onnx import TensorProto, helper
 from onnx.helper import make_node
 from oracle import declare, ints, make_graph, make_model, normal
 
@@ -120,9 +120,8 @@ def test_a_wrong_setting_is_refused(mistake):
 
 def counting(*scanned):
     inputs = [declare("i", np.int64, []), declare("go", bool, []), declare("x", "f", [])]
-    body = make_graph(
-        [make_node("Identity", ["go"], ["on"]), make_node("Cos", ["x"], ["y"])], inputs, ["on", "y", *scanned]
-    )
+    nodes = [make_node("Cos", ["x"], ["y"]), make_node("Cast", ["y"], ["on"], to=TensorProto.BOOL)]
+    body = make_graph(nodes, inputs, ["on", "y", *scanned])
     loop = make_node("Loop", ["count", "", "start"], ["end", *scanned], body=body)
     return make_model([loop], [declare("count", np.int64, [])], ["end", *scanned], {"start": np.float32(0)})
 
@@ -137,7 +136,7 @@ def test_a_timeout_ends_an_endless_loop(provider):
 def test_the_rows_of_an_endless_loop_stay_within_its_memory(provider):
     model = opweave.load(counting("i"), [provider], limits=Limits(memory_bytes=1 << 20))
     with pytest.raises(OutOfMemoryError, match=r'(?s)node "end".*memory_bytes'):
-        model.run([np.int64(2**40)])
+        model.run([np.int64(2**62)])
 
 
 # What ends a kernel that is hours of work on little memory, and what it gives.

@@ -13,8 +13,8 @@ import numpy as np
 
 from opweave.errors import InvalidInputError, OpweaveError, UnsupportedError
 from opweave.ir import jpeg
+from opweave.ir.budget import reserve
 from opweave.ir.dtypes import INT32, UINT8, UINT16, Array
-from opweave.limits import excess
 
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 SRGB_GAMMA = 0.45455
@@ -58,8 +58,7 @@ def read(file: bytes, channels: int, *, deep: bool, shrink: int, fast: bool, smo
         frames = image.n_frames if name in ("GIF", "WEBP") else 1
         if (elements := frames * image.width * image.height * 4) > MOST_ELEMENTS:
             raise InvalidInputError(f"the file has {frames} frames of {image.size}, which is too much to hold.")
-        if cause := excess(elements // shrink**2 if name == "JPEG" else elements):  # Pillow takes 4 bytes a pixel.
-            raise MemoryError(cause)
+        reserve(elements // shrink**2 if name == "JPEG" else elements)  # Pillow takes 4 bytes a pixel.
         if name == "JPEG":
             pixels = jpeg.decode(pillow(), image, file, channels, shrink, fast=fast, smooth=smooth)
             return _with_channels(pixels, channels)[None]
