@@ -72,9 +72,13 @@ def odd_example(trial, kind):
     except Exception:
         return replace(example, runs=[(given, [])], oracle=REFUSED, canonical=lambda *_: [])
 
+    judge = example.compare
+    if example.oracle == "JAX":  # A factorisation is judged by the matrix that it was given.
+        judge = functools.partial(judge.func, *judge.args[:-1], feeds)
+
     def compare(got, wanted):
         assert before == [x.tobytes() for x in arrays_in(given).values()], "a feed was changed"
-        example.compare(got, wanted)
+        judge(got, wanted)
 
     return replace(example, runs=[(given, expected)], compare=compare)
 

@@ -67,7 +67,7 @@ def as_jax(steps, feeds, is_open):
 
 
 def as_tensorflow(steps, feeds, is_open):
-    from tensorflow_cases import tf  # Without oneDNN, whose rewrites break some valid graphs.
+    from tensorflow_cases import session_config, tf  # Without oneDNN, whose rewrites break some valid graphs.
 
     def apply(step, x, y=None, z=None, *, axis=None, weights=None, stride=None, padding=None, **more):
         match step.op:
@@ -103,7 +103,8 @@ def as_tensorflow(steps, feeds, is_open):
                 return tf.nn.depthwise_conv2d(x, weights.swapaxes(2, 3), (1, stride, stride, 1), padding)
         return getattr(tf, step.op)(*[x, y][: len(step.operands)])
 
-    with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
+    # Without Grappler, which loses a sign in -reverse(-x).
+    with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=session_config()) as session:
         inputs = [tf.compat.v1.placeholder(tf.float32, [None] * each.ndim if is_open else each.shape) for each in feeds]
         result = _evaluated(steps, inputs, tf.constant, apply)
         return graph.as_graph_def().SerializeToString(), [result.name], session.run(result, dict(zip(inputs, feeds)))

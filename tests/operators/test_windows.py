@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from onnx import helper
-from oracle import Case, Stored, assert_close, declare, make_model, normal
+from oracle import Case, Stored, assert_close, assert_matches_onnxruntime, declare, make_model, normal
 from single_node import table_tests
 
 import opweave
@@ -124,3 +124,12 @@ def test_invalid_window(op, inputs, attributes, message, provider):
 def test_fed_input_smaller_than_the_window(provider):
     with pytest.raises(InvalidInputError, match=r"spans \[10\].*\[9\]"):
         run("Conv", [ROW, normal(2, 3, 10)], provider, is_open=True)
+
+
+@pytest.mark.parametrize(("shape", "group"), [((4, 3, 3, 5), 1), ((4, 1, 3, 2), 4), ((4, 2, 1, 4), 2)])
+def test_nan_and_infinity_reach_only_their_own_windows_of_a_conv_transpose(shape, group, provider):
+    x = IMAGE.copy()
+    x[0, 1, 2, 3], x[1, 2, 4, 1] = np.nan, np.inf
+    node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 3], pads=[1, 0, 0, 1], group=group)
+    model = make_model([node], [declare("x", "f", ["n", 4, "h", "w"])], ["y"], {"w": normal(*shape)})
+    assert_matches_onnxruntime(model, {"x": x}, provider=provider)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -74,31 +73,46 @@ def conv_transpose(x: Value, weights: Value, sliding: Sliding, *, groups: int = 
 
 def _conv_transpose_by_phases(x: Value, weights: Value, sliding: Sliding, groups: int, space: Shape) -> Value:
     """Outputs a stride apart share their taps, so each phase is an ordinary convolution with its own filters."""
-    rank, strides, filters = len(space), sliding.strides, weights.shape[-1]
-    is_depthwise = 1 < groups == filters and weights.shape[-2] == 1
-    if is_depthwise:  # With a copy of the input for each phase it stays depthwise, and channels stay together.
-        x, groups = ops.tile(x, -1, math.prod(strides)), 1
-    phased = _phase_filters(weights, strides, groups)
+    rank, strides, (*window, channels, filters) = len(space), sliding.strides, weights.shape
+    is_depthwise = 1 < groups == filters and channels == 1
     skipped = [pad // stride for pad, stride in zip(sliding.before, strides)]
     offsets = [pad % stride for pad, stride in zip(sliding.before, strides)]
     counts = [dims.ceil_div(offset + size, stride) for offset, size, stride in zip(offsets, space, strides)]
-    before = tuple(span - 1 - skip for span, skip in zip(extents(phased.shape[:-2], sliding.dilations), skipped))
     after = tuple(count + skip - size for count, skip, size in zip(counts, skipped, x.shape[1:-1]))
-    filter_groups = ops.decide(x.graph, phased.shape[-1]) if is_depthwise else groups
-    phases = conv(x, phased, Sliding((1,) * rank, sliding.dilations, before, after), groups=filter_groups)
 
-    batch, *coarse, _ = phases.shape
-    phases = ops.reshape(phases, (batch, *coarse, groups, *strides, filters // groups))
+    def convolved(phased: Value) -> Value:
+        """[batch, *counts, groups, *phases, filters / groups]."""
+        taps, shape = phased.shape[:rank], (x.shape[0], *counts, *phased.shape[rank + 1 :])
+        if 0 in taps:
+            return ops.broadcast_to(as_value(0, x.graph, x.dtype), shape)
+        before = tuple(span - 1 - skip for span, skip in zip(extents(taps, sliding.dilations), skipped))
+        # With a copy of the input for each phase it stays depthwise, and channels stay together.
+        copies = ops.decide(x.graph, dims.product(phased.shape[rank + 2 : -1])) if is_depthwise else 1
+        merged = ops.reshape(phased, (*taps, channels, dims.product(phased.shape[rank + 1 :])))
+        moving = Sliding((1,) * rank, sliding.dilations, before, after)
+        return ops.reshape(conv(ops.tile(x, -1, copies), merged, moving, groups=groups * copies), shape)
+
+    def by_lengths(phased: Value, axis: int) -> Value:
+        """The later phases of an axis may have a tap less. A zero in its place would make NaN of an infinite input."""
+        if axis == rank or 0 in phased.shape[:rank]:
+            return convolved(phased)
+        full, along = window[axis] % strides[axis], rank + 2 + axis
+        if full == 0 or not isinstance(full, int) or x.dtype not in FLOATS:
+            return by_lengths(phased, axis + 1)
+        short = ops.narrow(ops.narrow(phased, along, full, strides[axis] - full), axis, 1, phased.shape[axis] - 1)
+        return ops.concat([by_lengths(each, axis + 1) for each in (ops.narrow(phased, along, 0, full), short)], along)
+
+    phases = by_lengths(_phase_filters(weights, strides, 1 if is_depthwise else groups), 0)
     pairs = [at for axis in range(1, rank + 1) for at in (axis, rank + 1 + axis)]
     woven = ops.transpose(phases, (0, *pairs, rank + 1, phases.rank - 1))
-    result = ops.reshape(woven, (batch, *(size * stride for size, stride in zip(coarse, strides)), filters))
+    result = ops.reshape(woven, (x.shape[0], *(count * stride for count, stride in zip(counts, strides)), filters))
     for axis, (offset, size) in enumerate(zip(offsets, space), 1):
         result = ops.narrow(result, axis, offset, size)
     return result
 
 
 def _phase_filters(weights: Value, strides: Sequence[int], groups: int) -> Value:
-    """[*window / strides, channels / groups, groups * phases * filters / groups], with the taps in reverse."""
+    """[*window / strides, channels / groups, groups, *strides, filters / groups], with the taps in reverse."""
     *window, channels, filters = weights.shape
     rank, taps = len(window), [dims.ceil_div(size, stride) for size, stride in zip(window, strides)]
     for axis, stride in enumerate(strides):
@@ -106,7 +120,7 @@ def _phase_filters(weights: Value, strides: Sequence[int], groups: int) -> Value
     split = [size for pair in zip(taps, strides) for size in pair]
     weights = ops.reshape(weights, (*split, channels, groups, filters // groups))
     order = (*range(0, 2 * rank, 2), 2 * rank, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank + 2)
-    weights = ops.reshape(ops.transpose(weights, order), (*taps, channels, dims.product(strides) * filters))
+    weights = ops.transpose(weights, order)
     for axis in range(rank):
         weights = weights if taps[axis] == 1 else ops.flip(weights, axis)
     return weights
