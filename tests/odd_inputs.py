@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from conformance import ON_HOST, SUITES, harness, suite
 from conformance.harness import NoOracle
-from conformance.odd_answers import EXPLAINED
+from conformance.odd_answers import ENDLESS, EXPLAINED
 from odd_feeds import KINDS, LAYOUTS, arrays_in, laid_out, replaced, with_odd_values
 
 from opweave.providers.cpu import jit
@@ -59,7 +59,7 @@ def _exported(model):
 _prepared = functools.lru_cache(1)(lambda trial: trial.prepare())
 
 
-def odd_example(trial, kind):
+def odd_example(trial, kind, *, is_alone=False):
     example, choice = _prepared(trial), random.Random(f"{trial}{kind}")
     if example.oracle not in RUNTIMES or len(example.runs) > 1 or example.setup or example.targets:
         raise NoOracle("It has state, or its runtime cannot run it.")
@@ -67,10 +67,13 @@ def odd_example(trial, kind):
         raise NoOracle("No feed can hold that.")
     given = replaced(feeds, {key: laid_out(x, choice.choice(LAYOUTS)) for key, x in arrays_in(feeds).items()})
     before = [x.tobytes() for x in arrays_in(given).values()]
+    unanswered = replace(example, runs=[(given, [])], oracle=REFUSED, canonical=lambda *_: [])
+    if is_alone:
+        return unanswered
     try:
         expected = answer_of(example, feeds)
     except Exception:
-        return replace(example, runs=[(given, [])], oracle=REFUSED, canonical=lambda *_: [])
+        return unanswered
 
     judge = example.compare
     if example.oracle == "JAX":  # A factorisation is judged by the matrix that it was given.
@@ -96,6 +99,11 @@ def odd_trials(source_format, pattern="", cases=2):
                 yield replace(trial, name=f"{trial.name}/{kind}", prepare=functools.partial(odd_example, trial, kind))
 
 
+def alone(trial):
+    """For a feed on which the runtime crashes or hangs."""
+    return replace(trial, name=f"{trial.name} alone", prepare=functools.partial(trial.prepare, is_alone=True))
+
+
 def verdict(trial, outcome):
     if outcome.result == "not run":
         return "not run"
@@ -103,6 +111,8 @@ def verdict(trial, outcome):
         return "both refuse" if outcome.oracle == REFUSED else "an error"
     if outcome.result != "wrong":
         return "only opweave answers" if outcome.oracle == REFUSED else "the same answer"
+    if outcome.reason.startswith("no answer in") and ENDLESS.matches(trial):
+        return "explained"
     is_answer = outcome.reason.startswith("AssertionError:") and "a feed was changed" not in outcome.reason
     return "explained" if is_answer and any(each.matches(trial) for each in EXPLAINED) else "unexplained"
 
@@ -120,7 +130,9 @@ def main():
     trials = [each for name in options.format or SUITES for each in odd_trials(name, options.only, options.cases)]
     resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))  # The runtimes try to allocate whatever is asked.
     with tempfile.TemporaryDirectory() as folder:
-        outcomes = harness.sweep(trials, ON_HOST, options.journal or Path(folder, "journal"))
+        outcomes = harness.sweep(trials, ON_HOST, journal := options.journal or Path(folder, "journal"))
+        trials = [alone(each) if outcomes[str(each)][0].reason.startswith("in the oracle") else each for each in trials]
+        outcomes = harness.sweep(trials, ON_HOST, journal)
     for trial in trials:
         for outcome in outcomes[str(trial)]:
             counts[found := verdict(trial, outcome)] += 1
