@@ -196,14 +196,13 @@ def shrunk(steps, fails):
     """Ends it earlier, or feeds a value instead of computing it, for as long as it still fails."""
     computed = [at for at, step in enumerate(steps) if step.operands]
     endings = (steps[: at + 1] for at in computed[:-1])
-    fed = (
-        [
-            *steps[:at],
-            Step("feed", (), {"data": _Generator(at).data(steps[at].shape)}, steps[at].shape),
-            *steps[at + 1 :],
-        ]
-        for at in reversed(computed[:-1])
-    )
+    has_root = any(step.op == "sqrt" for step in steps)
+
+    def feed(at):
+        data = _Generator(at).data(steps[at].shape)
+        return Step("feed", (), {"data": np.abs(data) + 0.25 if has_root else data}, data.shape)
+
+    fed = ([*steps[:at], feed(at), *steps[at + 1 :]] for at in reversed(computed[:-1]))
     candidates = (pruned(each) for group in (endings, fed) for each in group)
     smaller = next((each for each in candidates if any(step.op == "feed" for step in each) and fails(each)), None)
     return steps if smaller is None else shrunk(smaller, fails)

@@ -8,7 +8,7 @@ from odd_inputs import odd_trials, verdict
 @pytest.mark.parametrize(
     ("source_format", "operators"),
     [
-        ("onnx", "Div|Gather|MaxPool|ScatterND"),
+        ("onnx", "Div|Gather|MaxPool|QuantizeLinear|ScatterND"),
         ("tflite", "FLOOR_DIV|GATHER|TRANSPOSE_CONV"),
         ("tensorflow", "GatherNd|Mod|TopKV2"),
     ],

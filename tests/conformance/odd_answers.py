@@ -30,8 +30,9 @@ _DIFFERENCES = {
     ],
     "No integer stands for it, as a quantised value, a zero point or a coordinate.": [
         ("onnx", NOT_FINITE, "CropAndResize DynamicQuantizeLSTM DynamicQuantizeLinear DynamicQuantizeMatMul"),
-        ("onnx", NOT_FINITE, "GridSample QLinearMatMul QuantizeLinear"),
-        ("tflite", NOT_FINITE, "BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D NON_MAX_SUPPRESSION_V5 QUANTIZE"),
+        ("onnx", NOT_FINITE, "GridSample"),
+        ("tflite", NOT_FINITE, "BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D NON_MAX_SUPPRESSION_V5"),
+        ("tflite", "infinite", "QUANTIZE"),
         ("tensorflow", NOT_FINITE, "FakeQuantWithMinMaxVarsPerChannelGradient ImageProjectiveTransformV3 QuantizeV2"),
     ],
     "An integer overflows, or the runtime computes with a narrower type or a float.": [

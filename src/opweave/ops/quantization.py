@@ -39,7 +39,9 @@ def uncontracted(product: Value) -> Value:
 def saturate(x: Value, dtype: DType) -> Value:
     """Cast to a float type or to integers of up to 32 bits. What is out of range becomes the nearest finite value."""
     if dtype in INTEGERS:
-        return ops.cast(ops.clip(ops.cast(x, _float_that_holds(dtype)), *extremes(dtype)), dtype)
+        x, (least, most) = ops.cast(x, _float_that_holds(dtype)), extremes(dtype)
+        # NaN becomes the least, as in ONNX Runtime and onnx.reference.
+        return ops.cast(ops.where(x > least, ops.minimum(x, most), least), dtype)
     largest = float(ml_dtypes.finfo(dtype).max)
     return ops.cast(ops.clip(ops.widen(x) if x.dtype in FLOATS else ops.cast(x, FLOAT32), -largest, largest), dtype)
 
