@@ -62,11 +62,14 @@ def in_int8(file):
             [forms[old, scale]] = new.operator(name, [source], [result])
         return forms[old, scale]
 
-    for operator in file.graph.operators:
-        name, [result] = NAMES[file.model.operatorCodes[operator.opcodeIndex].builtinCode], operator.outputs
+    named = [(NAMES[file.model.operatorCodes[each.opcodeIndex].builtinCode], each) for each in file.graph.operators]
+    # Rounded to 0, they would lead to an infinity, which LiteRT quantises by an undefined cast.
+    radicands = {operator.inputs[0] for name, operator in named if name == "SQRT"}
+    for name, operator in named:
+        [result] = operator.outputs
         scales = [made_as[each] for each in operator.inputs]
         scale = scales[0] if name in KEEP_SCALE else FIXED_SCALE.get(name, made_as[result])
-        if name in STAY_FLOAT:
+        if name in STAY_FLOAT or result in radicands:
             scales, scale = [None] * len(scales), None
         inputs = list(map(form, operator.inputs, [scale] * len(scales) if name in SHARE_SCALE else scales))
         if name in FILTER_AXES:
