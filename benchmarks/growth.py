@@ -172,7 +172,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--graphs", nargs="*", choices=GRAPHS, help="without names, all of them")
-    add("--batch", type=Path, nargs="+", default=[], metavar="FOLDER", help="with a model and inputs0.npz")
+    add(
+        "--batch",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FOLDER",
+        help="with inputs0.npz and a model that leaves it open",
+    )
     add("--sequence", type=Path, nargs="+", default=[], metavar="FOLDER")
     add("--gigabytes", type=int, help="of weights; it needs as much disk and memory")
     options = parser.parse_args()

@@ -214,7 +214,7 @@ def fault(steps, source_format, is_open, providers, threads):
     model, outputs, expected = FORMATS[source_format](steps, feeds, is_open)
     for provider in providers:
         try:
-            with opweave.load(model, [provider], threads, strict=True) as loaded:
+            with opweave.load(model, [provider], threads, strict=provider != "onednn") as loaded:  # It has few kernels.
                 [got] = loaded.run(feeds, outputs).values()
         except Exception as error:
             return f"{provider}: {type(error).__name__}: {error}"

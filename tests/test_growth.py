@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 from onnx.helper import make_node
 from oracle import assert_matches_onnxruntime, declare, ints, make_model, normal
 
@@ -106,6 +106,14 @@ def test_a_sequence_where_a_tensor_belongs():
     nodes = [make_node("SequenceConstruct", ["x"], ["items"]), make_node("SequenceAt", ["items", "items"], ["y"])]
     with pytest.raises(InvalidModelError, match="a tensor is needed here"):
         opweave.load(make_model(nodes, [VECTOR], ["y"]))
+
+
+@pytest.mark.parametrize("axis", [2**40, -(2**31)])
+def test_a_sequence_joined_on_a_vast_axis(axis):
+    items = helper.make_tensor_sequence_value_info("items", TensorProto.FLOAT, None)
+    model = make_model([make_node("ConcatFromSequence", ["items"], ["y"], axis=axis)], [items], ["y"])
+    with pytest.raises(opweave.InvalidInputError, match=f"cannot be joined on axis {axis}"):
+        opweave.load(model).run([[ONE, ONE]])
 
 
 def test_a_long_sequence_is_edited_in_the_run():

@@ -19,6 +19,8 @@ from opweave.ir.types import TensorType, Type, as_content
 
 MIXED_DTYPES = "a sequence holds one dtype, but is given {} and {}."
 
+_NO_AXIS = 100  # Beyond those of any array.
+
 
 def bad_position(position: Any, length: Any, most: Any) -> str:
     return f"position is {position}, but the sequence has {length} items, so it must be from -{length} to {most}."
@@ -143,8 +145,9 @@ class JoinItems(_Opening):
 
     def reference(self, items: list[Array]) -> Array:
         reserve(sum(item.nbytes for item in items))  # They may all be one tensor.
+        axis = max(-_NO_AXIS, min(self.axis, _NO_AXIS))  # To NumPy, the least C int would mean to flatten them.
         try:
-            return (np.stack if self.on_new_axis else np.concatenate)(items, self.axis)
+            return (np.stack if self.on_new_axis else np.concatenate)(items, axis)
         except ValueError:
             shapes = ", ".join(dict.fromkeys(str(list(item.shape)) for item in items[:64]))
             found = f"items of shapes {shapes}" if items else "an empty sequence"
