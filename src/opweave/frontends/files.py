@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 from opweave.errors import InvalidInputError, InvalidModelError, OpweaveError, UnsupportedError, printable, quoted
 
 MAP_FROM_BYTES = 32 << 20  # A larger file is mapped, so that its weights are never in memory twice.
+_STREAM_FOLDERS = ("/dev", "/dev/fd", "/proc/self/fd")  # Whoever names /dev/stdin, or a shell's <(...), means a pipe.
 
 
 def _model_file(folder: Path) -> Path:
@@ -50,7 +51,7 @@ class Files:
             path = Path(source)
             self.name = printable(path.name or path.absolute().name)
             path = _model_file(path) if os.path.isdir(path) else path
-            if not path.is_relative_to("/dev"):  # Whoever names /dev/stdin, or a shell's <(...), means a pipe.
+            if str(path.parent) not in _STREAM_FOLDERS:
                 _check_is_file(path)
             self.stem, self._folder, self.content = path.stem, path.absolute().parent, self._read(path)
             self._homes = _homes(path)
