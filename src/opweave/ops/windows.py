@@ -84,7 +84,7 @@ def _conv_transpose_by_phases(x: Value, weights: Value, sliding: Sliding, groups
         """[batch, *counts, groups, *phases, filters / groups]."""
         taps, shape = phased.shape[:rank], (x.shape[0], *counts, *phased.shape[rank + 1 :])
         if 0 in taps:
-            return ops.broadcast_to(as_value(0, x.graph, x.dtype), shape)
+            return ops.full_like(x, 0, shape)
         before = tuple(span - 1 - skip for span, skip in zip(extents(taps, sliding.dilations), skipped))
         # With a copy of the input for each phase it stays depthwise, and channels stay together.
         copies = ops.decide(x.graph, dims.product(phased.shape[rank + 2 : -1])) if is_depthwise else 1
