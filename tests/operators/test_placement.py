@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from onnx.helper import make_node
+from onnx.reference import ReferenceEvaluator
 from oracle import Case, Stored, assert_close, declare, ints, make_model, normal
 from single_node import table_tests
 
@@ -22,6 +23,7 @@ CASES = [
     Case("uneven", "Col2Im", [normal(2, 12, 12), ints(5, 5), ints(3, 2)], UNEVEN),
     Case("three_axes", "Col2Im", [normal(1, 8, 12), Stored(ints(3, 3, 3)), Stored(ints(2, 1, 2))]),
     Case("gaps", "Col2Im", [normal(2, 4, 3), ints(9), ints(2)], {"strides": [3]}),
+    Case("stored_window", "Col2Im", [normal(2, 12, 12), Stored(ints(5, 5)), Stored(ints(3, 2))], UNEVEN),
     Case("odd_crop_and_pad", "CenterCropPad", [normal(7, 4, 3), ints(4, 7, 3)]),
     Case("axes", "CenterCropPad", [normal(7, 4, 3), Stored(ints(6, 2))], {"axes": [-1, 0]}),
     Case("from_empty", "CenterCropPad", [normal(0, 4), ints(3, 1)]),
@@ -77,3 +79,13 @@ def test_bad_input(op, feeds, attributes, message, provider):
     model = make_model([make_node(op, [each.name for each in inputs], ["y"], **attributes)], inputs, ["y"], opset=24)
     with opweave.load(model, providers=[provider]) as loaded, pytest.raises(InvalidInputError, match=message):
         loaded.run(feeds)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_dilated_and_padded_columns_along_one_axis(is_stored, provider):
+    # ONNX Runtime gets all channels but the first wrong.
+    given, sizes = {"x": normal(1, 9, 4)}, {"image": ints(5), "block": ints(3)}
+    feeds, stored = (given, sizes) if is_stored else (given | sizes, {})
+    node = make_node("Col2Im", ["x", "image", "block"], ["y"], dilations=[2], pads=[1, 2])
+    model = make_model([node], [declare(name, x.dtype, x.shape) for name, x in feeds.items()], ["y"], stored)
+    assert_close(opweave.load(model, [provider]).run(feeds)["y"], ReferenceEvaluator(model).run(None, feeds)[0])

@@ -48,6 +48,8 @@ CASES = [
     transposed("same_upper", stored(4, 3, 3, 4), strides=[2, 2], auto_pad="SAME_UPPER"),
     transposed("same_lower", stored(4, 3, 3, 4), strides=[2, 2], auto_pad="SAME_LOWER"),
     transposed("output_shape", stored(4, 3, 3, 3), strides=[2, 2], output_shape=[14, 14]),
+    transposed("many_filters", stored(4, 9, 3, 4), strides=[2, 2], pads=[1, 0, 2, 1], output_padding=[1, 0]),
+    transposed("few_filters_dilated_and_strided", stored(4, 3, 3, 2), strides=[2, 3], dilations=[3, 2]),
     Case("bias_3d", "ConvTranspose", [normal(1, 2, 3, 2, 4), stored(2, 3, 2, 3, 2), stored(3)], {"strides": [2, 1, 2]}),
     Case("negative_beside_pads", "MaxPool", [-np.abs(IMAGE)], window(3, 2, pads=[1, 1, 1, 0], strides=[2, 1])),
     Case("ceil", "MaxPool", [IMAGE], window(2, 3, strides=[2, 2], ceil_mode=1)),
@@ -72,7 +74,8 @@ CASES = [
 
 
 # ONNX Runtime lacks this opset.
-SPECIFIED = [(Case("float_p", "LpPool", [np.float32([[[3, 4]]])], window(2, p=2.0), opset=1), np.float32([[[5]]]))]
+PAIR = np.float32([[[3, 4]]])
+SPECIFIED = [(Case("float_p", "LpPool", [PAIR], window(2, p=2.0), opset=1), np.float32([[[5]]]))]
 
 ERRORS = [
     (transposed("padding", stored(4, 3, 3, 3), output_padding=[0, 1]), InvalidModelError, "less than its stride"),
@@ -126,10 +129,20 @@ def test_fed_input_smaller_than_the_window(provider):
         run("Conv", [ROW, normal(2, 3, 10)], provider, is_open=True)
 
 
-@pytest.mark.parametrize(("shape", "group"), [((4, 3, 3, 5), 1), ((4, 1, 3, 2), 4), ((4, 2, 1, 4), 2)])
+@pytest.mark.parametrize(
+    ("shape", "group"), [((4, 3, 3, 5), 1), ((4, 9, 3, 5), 1), ((4, 1, 3, 2), 4), ((4, 2, 1, 4), 2)]
+)
 def test_nan_and_infinity_reach_only_their_own_windows_of_a_conv_transpose(shape, group, provider):
     x = IMAGE.copy()
     x[0, 1, 2, 3], x[1, 2, 4, 1] = np.nan, np.inf
     node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[2, 3], pads=[1, 0, 0, 1], group=group)
     model = make_model([node], [declare("x", "f", ["n", 4, "h", "w"])], ["y"], {"w": normal(*shape)})
     assert_matches_onnxruntime(model, {"x": x}, provider=provider)
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize("filters", [1, 9])
+def test_same_padding_extends_the_end_of_a_conv_transpose_with_a_short_window(auto_pad, filters, provider):
+    # The size is the specification's. ONNX Runtime gives these numbers, without the last two.
+    got = run("ConvTranspose", [PAIR, np.ones((1, filters, 1), "f")], provider, strides=[3], auto_pad=auto_pad)
+    assert_close(got, np.float32([[[3, 0, 0, 4, 0, 0]] * filters]))

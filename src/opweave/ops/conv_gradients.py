@@ -11,7 +11,7 @@ from opweave import ops
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
 from opweave.ir.graph import Value
-from opweave.ops import windows
+from opweave.ops import transposed_convolution, windows
 from opweave.ops.windows import Sliding
 
 MAX_PHASES = 16  # Each is a convolution to compile. Beyond this, the filter is padded so that one serves them all.
@@ -27,7 +27,7 @@ def input_gradient(gradient: Value, weights: Value, space: Shape, sliding: Slidi
         spans = windows.extents(window, sliding.dilations)
         ends = ((count - 1) * stride + span for count, stride, span in zip(gradient.shape[1:-1], strides, spans))
         after = tuple(end - before - size for end, before, size in zip(ends, sliding.before, space))
-        return windows.conv_transpose(gradient, weights, replace(sliding, after=after), groups=groups)
+        return transposed_convolution.conv_transpose(gradient, weights, replace(sliding, after=after), groups=groups)
     return _by_phases(
         gradient, weights, list(map(_Axis, space, window, strides, sliding.dilations, sliding.before)), groups
     )

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from opweave import ops
 from opweave.ir import dims
 from opweave.ir.dims import Dim, Shape
-from opweave.ir.dtypes import BOOL, INT64, STRING
-from opweave.ir.graph import Graph, Value
+from opweave.ir.graph import Value
 from opweave.ops import checks
 from opweave.ops.shapes import as_size
-from opweave.ops.windows import Sliding, window_counts
 
 
 def unpool(x: Value, offsets: Value, shape: Shape) -> Value:
@@ -21,54 +17,6 @@ def unpool(x: Value, offsets: Value, shape: Shape) -> Value:
     checks.require_within(offsets, total - 1, "an index")
     flat = ops.scatter(ops.full_like(x, 0, (total,)), [ops.reshape(offsets, (x.size,))], ops.reshape(x, (x.size,)))
     return ops.reshape(flat, shape)
-
-
-def _lattice(graph: Graph, counts: Shape, steps: Sequence[int], space: Shape) -> Value:
-    """The row-major offsets in `space` of a grid of points that starts at the origin."""
-    offsets = graph.constant([0], INT64)
-    for count, step, size in zip(counts, steps, space):
-        grid = ops.unsqueeze(offsets, [1]) * size + ops.iota(graph, count) * step
-        offsets = ops.reshape(grid, (grid.size,))
-    return offsets
-
-
-@ops.in_wide_floats
-def overlap_add(columns: Value, space: Shape, window: Shape, sliding: Sliding) -> Value:
-    """Add windows, [batch, channels * taps, positions], into images of [batch, channels, *space]."""
-    if columns.dtype == STRING:
-        return _place_strings(columns, space, window, sliding)
-    graph, (batch, rows, positions) = columns.graph, columns.shape
-    for size in window:
-        graph.require(dims.less(0, size), "the window is {}, but its sizes must be at least 1.", window)
-    window, space = tuple(dims.maximum(size, 1) for size in window), tuple(as_size(graph, size) for size in space)
-    padded = tuple(before + size + after for before, size, after in zip(sliding.before, space, sliding.after))
-    counts = window_counts(space, window, sliding)
-    message = "the input has {} columns, but it must have one for each of the {} positions of the window."
-    graph.require(dims.equal(positions, dims.product(counts)), message, positions, counts)
-    taps = dims.product(window)
-    channels = dims.floor_div(rows, taps)
-    message = "the input has {} rows, but that must be a multiple of the {} elements of the window."
-    graph.require(dims.equal(channels * taps, rows), message, rows, taps)
-
-    within = _lattice(graph, window, sliding.dilations, padded)
-    offsets = ops.unsqueeze(within, [1]) + _lattice(graph, counts, sliding.strides, padded)
-    canvas = ops.full_like(columns, 0, (batch, channels, dims.product(padded)))
-    updates = ops.reshape(columns, (batch, channels, *offsets.shape))
-    sums = ops.scatter(canvas, [offsets], updates, 2, "maximum" if columns.dtype == BOOL else "add")
-    images = ops.reshape(sums, (batch, channels, *padded))
-    for axis, (before, size) in enumerate(zip(sliding.before, space), 2):
-        images = ops.narrow(images, axis, before, size)
-    return images
-
-
-def _place_strings(columns: Value, space: Shape, window: Shape, sliding: Sliding) -> Value:
-    """Strings have no sum, so at most one that is not empty may fall on each element. Its number is what is added."""
-    is_filled = ops.cast(~ops.equal(columns, columns.graph.constant("", STRING)), INT64)
-    most = ops.to_dim(ops.reduce_max(overlap_add(is_filled, space, window, sliding)))
-    columns.graph.require(dims.at_most(most, 1), "{} strings fall on one element, but they cannot be added.", most)
-    numbers = ops.reshape(ops.iota(columns.graph, columns.size) + 1, columns.shape) * is_filled
-    strings = ops.pad(ops.reshape(columns, (columns.size,)), (1,), (0,))
-    return ops.take(strings, overlap_add(numbers, space, window, sliding), 0)
 
 
 def fit_centred(x: Value, axis: int, size: Dim) -> Value:

@@ -23,7 +23,7 @@ from opweave.ir.dims import Shape
 from opweave.ir.dtypes import INT8, INT32, UINT8
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
-from opweave.ops import quantization, windows
+from opweave.ops import quantization, transposed_convolution, windows
 
 
 def window_of(x: Value, weights: Value, kernel_shape: Ints, group: int) -> Shape:
@@ -150,4 +150,5 @@ def conv_transpose(
     grouped = ops.reshape(weights, (group, channels // group, per_group, *window))
     filters = ops.transpose(grouped, (*range(3, grouped.rank), 1, 0, 2))
     filters = ops.reshape(filters, (*window, channels // group, group * per_group))
-    return channels_first(with_bias(windows.conv_transpose(channels_last(x), filters, moving, groups=group), bias))
+    sums = transposed_convolution.conv_transpose(channels_last(x), filters, moving, groups=group)
+    return channels_first(with_bias(sums, bias))

@@ -12,7 +12,7 @@ from opweave.ir.dims import Shape
 from opweave.ir.dtypes import FLOATS, INT64
 from opweave.ir.graph import Value
 from opweave.ir.primitive import common_dtype
-from opweave.ops import checks, placement
+from opweave.ops import checks, overlaps, placement
 
 
 def _sizes(x: Value, count: int, name: str) -> Shape:
@@ -54,7 +54,7 @@ def columns_to_image(
     check_rank(x, "the input", 3)
     rank = len(strides) or len(dilations) or len(pads) // 2 or count_of(image_shape, "image_shape")
     space, window = _sizes(image_shape, rank, "image_shape"), _sizes(block_shape, rank, "block_shape")
-    return placement.overlap_add(x, space, window, explicit_sliding(rank, "NOTSET", pads, strides, dilations))
+    return overlaps.overlap_add(x, space, window, explicit_sliding(rank, "NOTSET", pads, strides, dilations))
 
 
 @onnx_op("CenterCropPad", since=18)

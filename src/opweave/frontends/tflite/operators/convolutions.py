@@ -14,7 +14,7 @@ from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOATS, UINT8
 from opweave.ir.graph import Value
-from opweave.ops import windows
+from opweave.ops import transposed_convolution, windows
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def _conv_transpose(shape: Value, padding: str, strides: Sequence[int], dilation
             starts = wanted if padding == "SAME" else wanted - span + 1
             x.graph.require(dims.equal(dims.ceil_div(starts, stride), size), message, sizes, x.shape)
             after.append((size - 1) * stride + span - before - wanted)
-        return windows.conv_transpose(x, kernel, replace(forward, after=tuple(after)))
+        return transposed_convolution.conv_transpose(x, kernel, replace(forward, after=tuple(after)))
 
     return convolve
 

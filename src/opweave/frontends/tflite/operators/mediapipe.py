@@ -12,7 +12,7 @@ from opweave.frontends.tflite.signatures import NodeContext, tflite_op
 from opweave.ir import dims
 from opweave.ir.dtypes import FLOAT32, INT64
 from opweave.ir.graph import Value
-from opweave.ops import placement, windows
+from opweave.ops import placement, transposed_convolution, windows
 
 _PADDINGS = {1: "SAME", 2: "VALID"}  # The C enumeration starts with "unknown".
 
@@ -56,7 +56,7 @@ def conv_transpose_with_bias(x: Value, weights: Value, bias: Value, *, node: Nod
     given, declared = (each.example_shape[1:3] if each else () for each in (node.inputs[0], node.output))
     is_multiplied = declared == tuple(size * stride for size, stride in zip(given, strides))
     cuts = sliding(strides if is_multiplied else x.shape[1:3], weights.shape[1:3], padding, strides)
-    sums = windows.conv_transpose(x, ops.transpose(weights, (1, 2, 3, 0)), cuts)
+    sums = transposed_convolution.conv_transpose(x, ops.transpose(weights, (1, 2, 3, 0)), cuts)
     return sums + ops.require_shape(bias, weights.shape[:1], "the bias")
 
 
