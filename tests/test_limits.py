@@ -128,9 +128,16 @@ def counting(*scanned):
 
 def test_a_timeout_ends_an_endless_loop(provider):
     model = opweave.load(counting(), [provider])
-    with pytest.raises(TimedOutError, match=r"timeout of 0\.05 s"):
+    with pytest.raises(TimedOutError, match=r"timeout of 0\.05 s\.$"):
         model.run([np.int64(2**62)], timeout=0.05)
     assert model.run([np.int64(1)], timeout=60)["end"] == 1
+
+
+def test_a_timeout_says_that_it_ended_compiling():
+    model = opweave.load(FILLED)
+    with pytest.raises(TimedOutError, match="It was still compiling"):
+        model.run([ints(1)], ["a"], timeout=1e-9)
+    assert model.run([ints(1)], ["a"], timeout=60)["a"] == 0
 
 
 def test_the_rows_of_an_endless_loop_stay_within_its_memory(provider):

@@ -14,6 +14,7 @@ from opweave.frontends.source import SourceModel, State, TensorSpec
 from opweave.ir.dtypes import Array
 from opweave.ir.origins import SourceNode
 from opweave.ir.types import TensorType
+from opweave.limits import compiling_for_a_run
 from opweave.locks import COMPILING
 from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
@@ -120,7 +121,7 @@ class Entries:
         for trust_names in (True, False):
             key = (purpose, trust_names)
             if (entry := self._current(key, resources)) is _MISSING:
-                with COMPILING:
+                with COMPILING, compiling_for_a_run():
                     if (entry := self._current(key, resources)) is _MISSING:
                         self._remember(key, entry := self._compile(purpose, resources, trust_names=trust_names))
             if isinstance(entry, Entry):

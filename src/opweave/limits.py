@@ -64,9 +64,11 @@ def enforcing(file: str, limits: Limits, timeout: float | None = None, *, is_loa
     token = _in_force.set(_InForce(limits, math.inf if seconds is None else time.monotonic() + float(seconds)))
     try:
         yield
-    except _Late:
-        late = f"loading took {beyond('load_seconds')}" if is_load else f"the run passed its timeout of {timeout:g} s"
-        raise TimedOutError(f"{file}: {late}.") from None
+    except _Late as late:
+        if is_load:
+            raise TimedOutError(f"{file}: loading took {beyond('load_seconds')}.") from None
+        advice = " It was still compiling, so give the first run of this kind more time." * late.was_compiling
+        raise TimedOutError(f"{file}: the run passed its timeout of {timeout:g} s.{advice}") from None
     except RecursionError:
         raise UnsupportedError(f"{file} is nested more deeply than Python's stack allows.") from None
     except OpweaveError:
@@ -82,6 +84,18 @@ def enforcing(file: str, limits: Limits, timeout: float | None = None, *, is_loa
 
 class _Late(BaseException):
     """Like Ctrl-C, it passes every handler that would blame a node."""
+
+    was_compiling = False
+
+
+@contextlib.contextmanager
+def compiling_for_a_run() -> Iterator[None]:
+    """A timeout loses that work, so that another try would fail as well, and the caller must be told."""
+    try:
+        yield
+    except _Late as late:
+        late.was_compiling = True
+        raise
 
 
 def check_time() -> None:

@@ -19,7 +19,7 @@ from opweave.ir.containers import unshared
 from opweave.ir.device_arrays import Growing, on_host
 from opweave.ir.dims import Dim, Symbol, as_atom
 from opweave.ir.types import TensorType, Type
-from opweave.limits import DEFAULT_LIMITS, Limits, current_limits, enforcing
+from opweave.limits import DEFAULT_LIMITS, Limits, compiling_for_a_run, current_limits, enforcing
 from opweave.locks import COMPILING
 from opweave.model_cache import ModelCache
 from opweave.model_state import ModelState
@@ -92,7 +92,7 @@ class _Open:
 
     def entries(self, signature: str) -> Entries:
         if not isinstance(signature, str) or signature not in self.by_signature:
-            with COMPILING:
+            with COMPILING, compiling_for_a_run():
                 chosen = self.default.source.with_signature(signature)
                 cache = ModelCache(chosen.files, signature, placement := self.default.placement)
                 entries = Entries(chosen, chosen.inputs, placement, self.state, cache)

@@ -17,6 +17,7 @@ from opweave.ir.dtypes import Array
 from opweave.ir.graph import Graph
 from opweave.ir.prims.control import FUNCTION, Deferred
 from opweave.ir.types import TensorType, Type, UnknownType, bind_sizes, opened
+from opweave.limits import compiling_for_a_run
 from opweave.locks import COMPILING
 from opweave.runtime.plan import Call, Plan, run_steps
 
@@ -57,7 +58,7 @@ class RunDeferred:
         ]
         key = (*facts, *kinds, *((x.shape, repr(x.tolist())) for x in needed))
         if (found := self._plans.get(key)) is None:
-            with COMPILING:
+            with COMPILING, compiling_for_a_run():
                 found = self._plans[key] = self._plans.get(key) or self._translate(operands, needed, facts)
                 if len(self._plans) > MAX_DEFERRED_PLANS:
                     del self._plans[next(iter(self._plans))]
