@@ -66,7 +66,6 @@ def odd_example(trial, kind, *, is_alone=False):
     if not (feeds := with_odd_values(example.runs[0][0], kind, choice)):
         raise NoOracle("No feed can hold that.")
     given = replaced(feeds, {key: laid_out(x, choice.choice(LAYOUTS)) for key, x in arrays_in(feeds).items()})
-    before = [x.tobytes() for x in arrays_in(given).values()]
     unanswered = replace(example, runs=[(given, [])], oracle=REFUSED, canonical=lambda *_: [])
     if is_alone:
         return unanswered
@@ -75,14 +74,9 @@ def odd_example(trial, kind, *, is_alone=False):
     except Exception:
         return unanswered
 
-    judge = example.compare
+    compare = example.compare
     if example.oracle == "JAX":  # A factorisation is judged by the matrix that it was given.
-        judge = functools.partial(judge.func, *judge.args[:-1], feeds)
-
-    def compare(got, wanted):
-        assert before == [x.tobytes() for x in arrays_in(given).values()], "a feed was changed"
-        judge(got, wanted)
-
+        compare = functools.partial(compare.func, *compare.args[:-1], feeds)
     return replace(example, runs=[(given, expected)], compare=compare)
 
 
@@ -113,7 +107,7 @@ def verdict(trial, outcome):
         return "only opweave answers" if outcome.oracle == REFUSED else "the same answer"
     if outcome.reason.startswith("no answer in") and ENDLESS.matches(trial):
         return "explained"
-    is_answer = outcome.reason.startswith("AssertionError:") and "a feed was changed" not in outcome.reason
+    is_answer = outcome.reason.startswith("AssertionError:")
     return "explained" if is_answer and any(each.matches(trial) for each in EXPLAINED) else "unexplained"
 
 

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 
+from odd_feeds import arrays_in
+
 import opweave
 from opweave.coverage.record import OperatorKey, Outcome
 
@@ -78,6 +80,13 @@ class OracleFault(Known):
 
 def judge(example, provider):
     """The result and its reason."""
+    fed = [x for feeds, _ in example.runs for x in arrays_in(feeds).values()]
+    before = [x.tobytes() for x in fed]
+    found = _judge_results(example, provider)
+    return found if before == [x.tobytes() for x in fed] else ("wrong", "a feed was changed")
+
+
+def _judge_results(example, provider):
     try:
         with warnings.catch_warnings(action="ignore"), opweave.load(example.model, [provider], 1) as model:
             for targets in example.setup:
