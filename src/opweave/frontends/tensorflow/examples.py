@@ -18,7 +18,7 @@ from opweave.ir.dims import Dim, Symbol
 from opweave.ir.dtypes import FLOAT32, INT64, STRING, Array, DType
 from opweave.ir.primitive import Primitive
 from opweave.ir.prims.byte_strings import shown
-from opweave.ir.prims.tokens import end_to_end
+from opweave.ir.prims.tokens import items_and_splits
 from opweave.ir.types import TensorType
 from opweave.limits import check_time
 
@@ -79,7 +79,7 @@ class Feature:
             self._require_room(len(rows))
             filler = default.ravel().tolist()
             return [self._whole([filler if row is None else row for row in rows])]
-        values, splits = end_to_end([row or () for row in rows], self.dtype)
+        values, splits = items_and_splits([row or () for row in rows], self.dtype)
         if self.layout != "padded":
             return self._listed(values, [splits])
         count = math.prod(self.shape)
@@ -95,7 +95,7 @@ class Feature:
         outer, rows = np.cumsum([0, *map(len, steps)], dtype=INT64), list(itertools.chain.from_iterable(steps))
         if self.layout == "padded":
             return self._padded(self._whole(rows), outer, np.array(b"" if self.dtype == STRING else 0, self.dtype))
-        values, inner = end_to_end(rows, self.dtype)
+        values, inner = items_and_splits(rows, self.dtype)
         return self._listed(values, [outer, inner])
 
     def _require_room(self, count: int) -> None:

@@ -15,7 +15,7 @@ from opweave.ir.dtypes import INT32, INT64, STRING, Array
 from opweave.ir.primitive import Primitive
 from opweave.ir.prims.byte_strings import strings_of
 from opweave.ir.prims.strings import check_strings
-from opweave.ir.prims.tokens import end_to_end, rows_of
+from opweave.ir.prims.tokens import items_and_splits, ragged_rows
 from opweave.ir.types import TensorType
 
 # In these, the bytes of a character do not depend on those before it.
@@ -65,9 +65,9 @@ class DecodeText(Primitive):
 
     def reference(self, x: Array) -> tuple[Array, ...]:
         rows = list(map(self._decoded, texts_of(x, OBJECT_BYTES)))
-        codes, splits = end_to_end([row[0] for row in rows], INT32)
+        codes, splits = items_and_splits([row[0] for row in rows], INT32)
         codes[(codes >= _MARK) & (codes < _MARK + 256)] = -1
-        return codes, end_to_end([row[1] for row in rows], INT64)[0], splits
+        return codes, items_and_splits([row[1] for row in rows], INT64)[0], splits
 
     def _decoded(self, encoded: bytes) -> tuple[list[int], list[int]]:
         codec, skipped = self.codec, 0
@@ -89,4 +89,6 @@ class EncodeText(Primitive):
         return TensorType(STRING, (splits.size - 1,))
 
     def reference(self, codes: Array, splits: Array) -> Array:
-        return strings_of("".join(map(chr, row)).encode(self.codec, "surrogatepass") for row in rows_of(codes, splits))
+        return strings_of(
+            "".join(map(chr, row)).encode(self.codec, "surrogatepass") for row in ragged_rows(codes, splits)
+        )

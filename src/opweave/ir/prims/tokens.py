@@ -24,13 +24,13 @@ from opweave.ir.types import TensorType
 from opweave.limits import check_time
 
 
-def end_to_end(rows: Sequence[Sequence[Any]], dtype: DType) -> tuple[Array, Array]:
+def items_and_splits(rows: Sequence[Sequence[Any]], dtype: DType) -> tuple[Array, Array]:
     """The items of all rows, and the splits."""
     splits = np.fromiter(itertools.accumulate(map(len, rows), initial=0), INT64, len(rows) + 1)
     return np.fromiter(itertools.chain.from_iterable(rows), dtype, splits[-1]), splits
 
 
-def rows_of(items: Array, splits: Array) -> list[list[Any]]:
+def ragged_rows(items: Array, splits: Array) -> list[list[Any]]:
     listed = items.tolist()
     return [listed[start:end] for start, end in itertools.pairwise(splits.tolist())]
 
@@ -53,7 +53,7 @@ class _Tokenise(Primitive):
         return TensorType(STRING, (self.total.dim,)), TensorType(INT64, (x.size + 1,))
 
     def reference(self, x: Array, separator: Array) -> tuple[Array, Array]:
-        return end_to_end(list(map(self.splitter(separator.item()), texts_of(x, STRING.itemsize))), STRING)
+        return items_and_splits(list(map(self.splitter(separator.item()), texts_of(x, STRING.itemsize))), STRING)
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class JoinRagged(Primitive):
     def reference(self, x: Array, splits: Array, separator: Array) -> Array:
         reserve(text_length(x) + x.size * len(separator.item()))
         columns = x.T if splits.size > 1 else ()
-        joined = strings_of(separator.item().join(row) for column in columns for row in rows_of(column, splits))
+        joined = strings_of(separator.item().join(row) for column in columns for row in ragged_rows(column, splits))
         return joined.reshape(x.shape[1], splits.size - 1).T
 
 
@@ -139,7 +139,7 @@ class JoinNeighbours(Primitive):
         if not tokens.size:  # Then not even the pads are joined.
             return tokens, splits
         reserve(self._most_bytes(tokens, rows=splits.size - 1))
-        return end_to_end(list(map(self._ngrams, rows_of(tokens, splits))), STRING)
+        return items_and_splits(list(map(self._ngrams, ragged_rows(tokens, splits))), STRING)
 
     def _pads_for(self, width: int) -> int:
         return width - 1 if self.pad_count < 0 else min(self.pad_count, width - 1)
