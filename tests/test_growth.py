@@ -39,6 +39,18 @@ def test_long_arithmetic_on_a_shape_is_left_to_the_run(count, step, provider):
     assert_matches_onnxruntime(make_model(nodes, [VECTOR], ["y"], {"one": ints(1)}), {"x": ONE}, provider=provider)
 
 
+@pytest.mark.parametrize("factor", [np.int32(1103515245), np.int64(6364136223846793005)])
+def test_a_hash_of_a_shape_wraps(factor, provider):
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("CastLike", ["shape", "factor"], ["size"]),
+        make_node("Mul", ["size", "factor"], ["product"]),
+        make_node("Mod", ["product", "buckets"], ["y"]),
+    ]
+    model = make_model(nodes, [declare("x", "f", ["n"])], ["y"], {"factor": factor, "buckets": type(factor)(1000)})
+    assert_matches_onnxruntime(model, {"x": normal(5)}, provider=provider)
+
+
 def test_bytes_that_follow_from_a_shape_wrap(provider):
     nodes = [
         make_node("Shape", ["x"], ["shape"]),

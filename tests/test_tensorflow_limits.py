@@ -237,3 +237,14 @@ def test_keys_that_share_a_long_start_cannot_fill_the_memory():
     table = memoryview(block + b"\0" + struct.pack("<I", checkpoint._checksum(block + b"\0")))
     with pytest.raises(InvalidModelError, match="far longer"):
         list(checkpoint._block(table, 0, len(block)))
+
+
+@pytest.mark.parametrize("measure", [tf.size, lambda x: tf.shape(tf.reshape(x, [-1]))])
+def test_a_size_beyond_int32_is_an_error_and_does_not_wrap(measure):
+    with tf.Graph().as_default() as graph:
+        row = v1.placeholder(tf.float32, [None], "row")
+        name = measure(tf.broadcast_to(row, tf.tile(tf.shape(row), [2]))).name
+    model = opweave.load(graph.as_graph_def().SerializeToString())
+    assert model.run({"row": np.zeros(46340, "f")}, [name])[name] == 46340**2
+    with pytest.raises(InvalidInputError, match="a size is 2147488281, but it must fit in int32"):
+        model.run({"row": np.zeros(46341, "f")}, [name])

@@ -199,6 +199,10 @@ def _largest_coefficient(terms: Polynomial) -> int:
     return max(map(abs, terms.values()))
 
 
+def largest_coefficient(dim: Dim) -> int:
+    return _largest_coefficient(dim.terms) if isinstance(dim, SymDim) else abs(dim)
+
+
 def _check_product(a: Polynomial, b: Polynomial) -> None:
     if (
         max(map(len, a)) + max(map(len, b)) > MAX_DEGREE

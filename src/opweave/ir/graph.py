@@ -15,7 +15,7 @@ import numpy as np
 
 from opweave.errors import InvalidModelError, OutOfMemoryError
 from opweave.ir.containers import HostObject
-from opweave.ir.dims import Dim, Shape, Symbol, SymDim, bounds, is_modest
+from opweave.ir.dims import Dim, Shape, Symbol, SymDim, bounds, is_modest, largest_coefficient
 from opweave.ir.dtypes import BITS, INT32, INT64, STRING, Array, DType, extremes
 from opweave.ir.operators import Arithmetic
 from opweave.ir.origins import Origins
@@ -29,6 +29,7 @@ from opweave.limits import check_time, excess
 MAX_SYMBOLIC_SIZE = 64  # Elements. Shapes, pads and slice bounds are shorter than this.
 MAX_FOLDING_GROWTH = 1 << 16  # Elements by which a folded constant may outgrow its operands.
 MAX_RANK = 32
+MAX_SIZE_COEFFICIENTS = {INT32: 1 << 24, INT64: 1 << 32}
 
 
 class Value(Arithmetic):
@@ -252,11 +253,10 @@ def limit_rank(rank: int) -> None:
 
 
 def _may_wrap(table: Array, dtype: DType) -> bool:
-    """Dims never do. Those in int32 and int64 are sizes, whose bounds are loose, and are taken to fit."""
-    if dtype in (INT32, INT64):
-        return False
-    least, most = extremes(dtype)
-    return any(low < least or high > most for low, high in map(bounds, np.ravel(table)))
+    """Dims never do. The bounds of sizes are loose, so they are taken to fit unless they are scaled as for a hash."""
+    (least, most), trusted = extremes(dtype), MAX_SIZE_COEFFICIENTS.get(dtype, 0)
+    suspects = (dim for dim in np.ravel(table) if largest_coefficient(dim) > trusted)
+    return any(low < least or high > most for low, high in map(bounds, suspects))
 
 
 def run_reference(op: Primitive, arrays: Iterable[Array]) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from opweave.errors import InvalidModelError
 from opweave.ir import dims
 from opweave.ir.broadcasting import as_value, broadcast_shapes, stretchable, with_rank
 from opweave.ir.dims import Dim, Shape
-from opweave.ir.dtypes import INT64, STRING, DType
+from opweave.ir.dtypes import INT32, INT64, STRING, DType
 from opweave.ir.graph import Graph, Value, apply, limit_rank
 from opweave.ir.prims.leaves import Iota
 from opweave.ir.prims.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
@@ -42,6 +42,7 @@ __all__ = [
     "reshape_inferring",
     "roll",
     "shifted",
+    "sizes_as",
     "slice_axis",
     "split",
     "squeeze",
@@ -59,6 +60,13 @@ def as_size(graph: Graph, dim: Dim) -> Dim:
     """A dim that must not be negative, in a form that later steps know is not."""
     graph.require(dims.at_most(0, dim), "a size is {}, but it may not be negative.", dim)
     return dim if dims.bounds(dim)[0] >= 0 else dims.maximum(dim, 0)
+
+
+def sizes_as(graph: Graph, sizes: Dim | Shape, dtype: DType) -> Value:
+    """A tensor of one size or of several, which must fit in `dtype`."""
+    for size in (sizes if isinstance(sizes, tuple) else (sizes,)) if dtype == INT32 else ():
+        graph.require(dims.less(size, 2**31), "a size is {}, but it must fit in int32.", size)
+    return graph.from_dims(sizes, dtype)
 
 
 def iota(graph: Graph, length: Dim) -> Value:

@@ -53,7 +53,7 @@ def dynamic_iota(shape: Value, *, iota_dimension: int, node: NodeContext) -> Val
 
 @hlo_op("get_dimension_size")
 def dimension_size(x: Value, *, dimension: int) -> Value:
-    return x.graph.from_dims(x.shape[dimension], INT32)
+    return ops.sizes_as(x.graph, x.shape[dimension], INT32)
 
 
 def _spread(x: Value, axes: Ints, shape: Shape) -> Value:

@@ -19,7 +19,7 @@ from opweave.ops import checks, ordering, reinterpretation
 
 @tf_op("Shape")
 def shape_(x: Value, *, out_type: DType) -> Value:
-    return x.graph.from_dims(x.shape, out_type)
+    return ops.sizes_as(x.graph, x.shape, out_type)
 
 
 @tf_op("ShapeN")
@@ -29,7 +29,7 @@ def shapes(tensors: list[Value], *, out_type: DType) -> list[Value]:
 
 @tf_op("Size")
 def size_(x: Value, *, out_type: DType) -> Value:
-    return x.graph.from_dims(x.size, out_type)
+    return ops.sizes_as(x.graph, x.size, out_type)
 
 
 @tf_op("Rank")

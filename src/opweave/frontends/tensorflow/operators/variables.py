@@ -126,7 +126,7 @@ def is_initialised(resource: Variable) -> Value:
 
 @tf_op("VariableShape")
 def variable_shape(resource: Variable, *, out_type: DType) -> Value:
-    return resource.held.graph.from_dims(resource.read().shape, out_type)
+    return ops.sizes_as(resource.held.graph, resource.read().shape, out_type)
 
 
 @tf_op("AssignVariableOp", updates=True)

@@ -16,7 +16,7 @@ from opweave.ops import blocks, ordering
 
 @tflite_op("SHAPE", on_stored=True)
 def shape_(x: Value, *, node: NodeContext) -> Value:
-    return x.graph.from_dims(x.shape, INT64 if node.output.dtype == INT64 else INT32)
+    return ops.sizes_as(x.graph, x.shape, INT64 if node.output.dtype == INT64 else INT32)
 
 
 @tflite_op("RANK", on_stored=True)
