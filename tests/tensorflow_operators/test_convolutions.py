@@ -5,6 +5,7 @@ import numpy as np
 from tensorflow_cases import Case, data, index, raw_op, table_tests, tf
 from tensorflow_windows import IN_HALVES, channels_first, count_windows, steps
 
+import opweave
 from opweave import InvalidInputError, OpweaveError
 
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
@@ -162,3 +163,12 @@ ERRORS = [
 ]
 
 TestTables = table_tests(CASES, errors=ERRORS)
+
+
+def test_same_padding_of_a_volume_is_never_negative(provider):
+    # As in Conv2D, and in TensorFlow with oneDNN. Its plain kernel for volumes gives [2, 5].
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, (1, 6, 1, 1, 1), "x")
+        name = tf.nn.conv3d(x, tf.ones((1,) * 5), (1, 3, 1, 1, 1), "SAME").name
+    model = opweave.load(graph.as_graph_def().SerializeToString(), [provider])
+    assert model.run({"x": np.arange(1, 7, dtype="f").reshape(x.shape)}, [name])[name].ravel().tolist() == [1, 4]
