@@ -67,7 +67,7 @@ def enforcing(file: str, limits: Limits, timeout: float | None = None, *, is_loa
     except _Late as late:
         if is_load:
             raise TimedOutError(f"{file}: loading took {beyond('load_seconds')}.") from None
-        advice = " It was still compiling, so give the first run of this kind more time." * late.was_compiling
+        advice = " It was still compiling, so give the first run of this kind more time." if late.was_compiling else ""
         raise TimedOutError(f"{file}: the run passed its timeout of {timeout:g} s.{advice}") from None
     except RecursionError:
         raise UnsupportedError(f"{file} is nested more deeply than Python's stack allows.") from None

@@ -146,3 +146,16 @@ def test_same_padding_extends_the_end_of_a_conv_transpose_with_a_short_window(au
     # The size is the specification's. ONNX Runtime gives these numbers, without the last two.
     got = run("ConvTranspose", [PAIR, np.ones((1, filters, 1), "f")], provider, strides=[3], auto_pad=auto_pad)
     assert_close(got, np.float32([[[3, 0, 0, 4, 0, 0]] * filters]))
+
+
+@pytest.mark.parametrize("filters", [1, 9])
+@pytest.mark.parametrize("group", [1, 2])
+def test_conv_transpose_of_an_empty_row_has_the_specified_size(filters, group, provider):
+    inputs, attributes = [normal(1, 2, 0), normal(2, filters, 9)], {"strides": [2], "dilations": [2], "group": group}
+    assert_close(run("ConvTranspose", inputs, provider, **attributes), np.zeros((1, filters * group, 15), "f"))
+
+
+def test_conv_transpose_stores_no_vast_gap_that_its_pads_cut_off():
+    node = helper.make_node("ConvTranspose", ["x", "w"], ["y"], strides=[3], dilations=[2**28], pads=[2**28, 0])
+    model = make_model([node], [declare("x", "f", ROW.shape)], ["y"], {"w": normal(3, 2, 2)})
+    assert_matches_onnxruntime(model, {"x": ROW}, limits=opweave.Limits(memory_bytes=1 << 20))

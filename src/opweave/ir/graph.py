@@ -29,7 +29,7 @@ from opweave.limits import check_time, excess
 MAX_SYMBOLIC_SIZE = 64  # Elements. Shapes, pads and slice bounds are shorter than this.
 MAX_FOLDING_GROWTH = 1 << 16  # Elements by which a folded constant may outgrow its operands.
 MAX_RANK = 32
-MAX_SIZE_COEFFICIENTS = {INT32: 1 << 24, INT64: 1 << 32}
+MAX_SIZE_COEFFICIENTS = {INT32: 1 << 24, INT64: 1 << 32}  # Above what flattening a real tensor gives.
 
 
 class Value(Arithmetic):
@@ -253,7 +253,7 @@ def limit_rank(rank: int) -> None:
 
 
 def _may_wrap(table: Array, dtype: DType) -> bool:
-    """Dims never do. The bounds of sizes are loose, so they are taken to fit unless they are scaled as for a hash."""
+    """Arithmetic on dims never wraps. Their bounds are loose, so they are taken to fit unless scaled as for a hash."""
     (least, most), trusted = extremes(dtype), MAX_SIZE_COEFFICIENTS.get(dtype, 0)
     suspects = (dim for dim in np.ravel(table) if largest_coefficient(dim) > trusted)
     return any(low < least or high > most for low, high in map(bounds, suspects))

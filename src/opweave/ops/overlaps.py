@@ -15,6 +15,7 @@ from opweave.ops.shapes import as_size
 from opweave.ops.windows import Sliding, extents, window_counts
 
 MAX_SHIFTS = 16  # On one axis. Each is a term to compile.
+MAX_STEP_PER_TAP = 2  # With a longer stride or dilation, shifting would add mostly zeros.
 
 
 @ops.in_wide_floats
@@ -62,7 +63,7 @@ def _cut(x: Value, axis: int, start: Dim, size: Dim) -> Value:
 def _runs(taps: Dim, stride: int, dilation: int) -> list[range]:
     """Runs of taps that land side by side within one stride. There are none if shifting them would be wasteful."""
     length = stride if dilation == 1 else 1
-    if not isinstance(taps, int) or taps > MAX_SHIFTS * length or max(stride, dilation) > 2 * taps:
+    if not isinstance(taps, int) or taps > MAX_SHIFTS * length or max(stride, dilation) > MAX_STEP_PER_TAP * taps:
         return []
     return [range(first, min(first + length, taps)) for first in range(0, taps, length)]
 

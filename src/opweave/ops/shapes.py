@@ -64,8 +64,9 @@ def as_size(graph: Graph, dim: Dim) -> Dim:
 
 def sizes_as(graph: Graph, sizes: Dim | Shape, dtype: DType) -> Value:
     """A tensor of one size or of several, which must fit in `dtype`."""
-    for size in (sizes if isinstance(sizes, tuple) else (sizes,)) if dtype == INT32 else ():
-        graph.require(dims.less(size, 2**31), "a size is {}, but it must fit in int32.", size)
+    if dtype == INT32:
+        for size in sizes if isinstance(sizes, tuple) else (sizes,):
+            graph.require(dims.less(size, 2**31), "a size is {}, but it must fit in int32.", size)
     return graph.from_dims(sizes, dtype)
 
 

@@ -13,8 +13,9 @@ from opweave.ir.graph import Value
 from opweave.ops.overlaps import sum_windows
 from opweave.ops.windows import Sliding, conv, extents
 
-FEW_FILTERS = 8
-MAX_STORED_GROWTH = 4  # Of the windows, over the larger of the input and the result.
+FEW_FILTERS = 8  # Fewer leave lanes of a convolution's vectors empty.
+MAX_STORED_GROWTH = 8  # Of the windows, over the larger of the input and the result.
+MAX_GAP = 16  # Between windows or their taps. The gaps are stored too, even those that the pads cut off.
 
 
 def conv_transpose(x: Value, weights: Value, sliding: Sliding, *, groups: int = 1) -> Value:
@@ -28,26 +29,29 @@ def conv_transpose(x: Value, weights: Value, sliding: Sliding, *, groups: int = 
     for size in space:
         x.graph.require(dims.at_most(0, size), "the result would have sizes {}, but none may be negative.", space)
     has_phases = all(1 in pair for pair in zip(sliding.strides, sliding.dilations))
-    if groups == 1 and x.dtype in FLOATS and _suits_overlapping(weights.shape, sliding.strides, has_phases):
+    if groups == 1 and x.dtype in FLOATS and _suits_overlapping(weights.shape, sliding, has_phases):
         return _by_overlapping(x, weights, sliding, space)
     if has_phases:
         return _by_phases(x, weights, sliding, groups, space)
     for axis in range(rank):
         weights = ops.flip(weights, axis)
     pads = (tuple(span - 1 - pad for span, pad in zip(spans, side)) for side in (sliding.before, sliding.after))
-    return conv(
-        x, weights, Sliding((1,) * rank, sliding.dilations, *pads), groups=groups, input_dilations=sliding.strides
-    )
+    moving = Sliding((1,) * rank, sliding.dilations, *pads)
+    result = conv(x, weights, moving, groups=groups, input_dilations=sliding.strides)
+    for axis, size in enumerate(space, 1):  # It is longer only where the input is empty.
+        result = ops.narrow(result, axis, 0, size)
+    return result
 
 
-def _suits_overlapping(shape: Shape, strides: Sequence[int], has_phases: bool) -> bool:
+def _suits_overlapping(shape: Shape, sliding: Sliding, has_phases: bool) -> bool:
     """A convolution would fill few lanes or multiply inserted zeros, and the windows are small enough to be stored."""
     sizes = [size for size in shape if isinstance(size, int) and size > 0]
     if len(sizes) < len(shape):
         return False
     *window, channels, filters = sizes
-    fits = math.prod(window) * filters <= MAX_STORED_GROWTH * max(channels, math.prod(strides) * filters)
-    return fits and (filters < FEW_FILTERS or not has_phases)
+    fits = math.prod(window) * filters <= MAX_STORED_GROWTH * max(channels, math.prod(sliding.strides) * filters)
+    gaps = [*sliding.dilations, *(stride - taps for stride, taps in zip(sliding.strides, window))]
+    return fits and max(gaps) <= MAX_GAP and (filters < FEW_FILTERS or not has_phases)
 
 
 @ops.in_wide_floats
