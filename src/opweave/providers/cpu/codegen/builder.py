@@ -222,10 +222,15 @@ class Function(Writer):
         lanes, element = vector.lanes, Type(vector.element)
         starts = [at * lanes for at in range(stride)]
         starts[-1] -= stride - 1
+        # Where LLVM can fold a shuffled mask, it may make a whole load of one of AVX2's masked ones.
+        target = self.module.target
+        may_widen = target.has("avx2") and not target.has("avx512f") and element.alignment >= 4
         parts = []
         for start in starts:
             picks = [at // stride if at % stride == 0 else lanes for at in range(start, start + lanes)]
             wanted = mask and self.shuffle(mask, self.constant(0, mask.type), picks)
+            if wanted and may_widen:
+                wanted = self._hidden(wanted)
             parts.append(self.load(vector, address.at(start, element), wanted))
         places = (lane * stride for lane in range(lanes))
         return self.picked(parts, [at if at < (stride - 1) * lanes else at + stride - 1 for at in places])
@@ -278,10 +283,14 @@ class Function(Writer):
         alignment, mask = self.constant(value.type.alignment, I32), mask or self.constant(1, value.type.of("i1"))
         if self.module.target.has("avx512f") and not value.type.is_float and 1 < mask.type.lanes <= 64:
             # If LLVM sees that just one lane of a narrowed vector is stored, it stores that lane's wide bytes.
-            bits = self.convert("bitcast", mask, Type(f"i{mask.type.lanes}")).convert("zext", "i64")
-            hidden = self.emit(I64, f'call i64 asm "", "=r,0"({bits}) memory(none)')
-            mask = self.convert("bitcast", hidden.convert("trunc", f"i{mask.type.lanes}"), mask.type)
+            mask = self._hidden(mask)
         self.external(f"{name}.{address.type.mangled}", None, value, address, alignment, mask)
+
+    def _hidden(self, mask: Reg) -> Reg:
+        """The same mask, of which LLVM knows nothing."""
+        bits = self.convert("bitcast", mask, Type(f"i{mask.type.lanes}")).convert("zext", "i64")
+        hidden = self.emit(I64, f'call i64 asm "", "=r,0"({bits}) memory(none)')
+        return self.convert("bitcast", hidden.convert("trunc", f"i{mask.type.lanes}"), mask.type)
 
     def prefetch(self, address: Reg, *, to_first_level: bool) -> None:
         hints = (self.constant(number, I32) for number in (0, 3 if to_first_level else 2, 1))
