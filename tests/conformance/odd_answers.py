@@ -24,6 +24,9 @@ _DIFFERENCES = {
         ("tensorflow", NOT_FINITE, "ResizeArea ScaleAndTranslate ScaleAndTranslateGrad"),
         ("jax", NOT_FINITE, "cholesky conv_general_dilated eig eigh lu qr"),
     ],
+    "On CPUs without VNNI, ONNX Runtime saturates each pair of products of unsigned and signed bytes.": [
+        ("onnx", "beyond|greatest", "MatMulInteger MatMulIntegerToFloat"),
+    ],
     "LiteRT's clamp makes an infinity the largest float.": [
         ("tflite", "infinite", "ADD ADD_N AVERAGE_POOL_2D CONV_2D CONV_3D CONV_3D_TRANSPOSE FULLY_CONNECTED"),
         ("tflite", "infinite", "MAX_POOL_2D MUL SUB TRANSPOSE_CONV WHILE"),
