@@ -69,7 +69,8 @@ def in_int8(file):
         [result] = operator.outputs
         scales = [made_as[each] for each in operator.inputs]
         scale = scales[0] if name in KEEP_SCALE else FIXED_SCALE.get(name, made_as[result])
-        if name in STAY_FLOAT or result in radicands:
+        is_flat = name == "SOFTMAX" and values[result].max(-1).min() < 1 / 400  # LiteRT aborts from about 1 / 512.
+        if name in STAY_FLOAT or result in radicands or is_flat:
             scales, scale = [None] * len(scales), None
         inputs = list(map(form, operator.inputs, [scale] * len(scales) if name in SHARE_SCALE else scales))
         if name in FILTER_AXES:
