@@ -195,19 +195,12 @@ def _depth(dim: Dim) -> int:
     return max((atom.depth for monomial in terms_of(dim) for atom in monomial if isinstance(atom, Term)), default=0)
 
 
-def _largest_coefficient(terms: Polynomial) -> int:
+def largest_coefficient(terms: Polynomial) -> int:
     return max(map(abs, terms.values()))
 
 
-def largest_coefficient(dim: Dim) -> int:
-    return _largest_coefficient(dim.terms) if isinstance(dim, SymDim) else abs(dim)
-
-
 def _check_product(a: Polynomial, b: Polynomial) -> None:
-    if (
-        max(map(len, a)) + max(map(len, b)) > MAX_DEGREE
-        or _largest_coefficient(a) * _largest_coefficient(b) > MAX_VALUE
-    ):
+    if max(map(len, a)) + max(map(len, b)) > MAX_DEGREE or largest_coefficient(a) * largest_coefficient(b) > MAX_VALUE:
         raise UnsupportedError(_TOO_INTRICATE)
 
 
@@ -221,7 +214,7 @@ def is_modest(dim: Dim) -> bool:
     if not isinstance(dim, SymDim):
         return True
     is_short = len(dim.terms) <= 64 and max(map(len, dim.terms)) <= 32
-    return is_short and _largest_coefficient(dim.terms) <= 2**64 and _depth(dim) <= 100
+    return is_short and largest_coefficient(dim.terms) <= 2**64 and _depth(dim) <= 100
 
 
 def _term(function: str, left: Dim, right: Dim, low: int, high: int) -> Dim:

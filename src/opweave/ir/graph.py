@@ -15,7 +15,7 @@ import numpy as np
 
 from opweave.errors import InvalidModelError, OutOfMemoryError
 from opweave.ir.containers import HostObject
-from opweave.ir.dims import Dim, Shape, Symbol, SymDim, bounds, is_modest, largest_coefficient
+from opweave.ir.dims import Dim, Shape, Symbol, SymDim, bounds, is_modest, largest_coefficient, terms_of
 from opweave.ir.dtypes import BITS, INT32, INT64, STRING, Array, DType, extremes
 from opweave.ir.operators import Arithmetic
 from opweave.ir.origins import Origins
@@ -255,7 +255,7 @@ def limit_rank(rank: int) -> None:
 def _may_wrap(table: Array, dtype: DType) -> bool:
     """Arithmetic on dims never wraps. Their bounds are loose, so they are taken to fit unless scaled as for a hash."""
     (least, most), trusted = extremes(dtype), MAX_SIZE_COEFFICIENTS.get(dtype, 0)
-    suspects = (dim for dim in np.ravel(table) if largest_coefficient(dim) > trusted)
+    suspects = (dim for dim in np.ravel(table) if largest_coefficient(terms_of(dim)) > trusted)
     return any(low < least or high > most for low, high in map(bounds, suspects))
 
 

@@ -56,8 +56,7 @@ def sum_windows(parts: Value, space: Shape, sliding: Sliding) -> Value:
 
 def _cut(x: Value, axis: int, start: Dim, size: Dim) -> Value:
     """Zeros stand for what lies beyond either end."""
-    widths = -start, start + size - x.shape[axis]
-    return ops.pad(x, *([width if other == axis else 0 for other in range(x.rank)] for width in widths))
+    return ops.pad_axis(x, axis, -start, start + size - x.shape[axis])
 
 
 def _runs(taps: Dim, stride: int, dilation: int) -> list[range]:

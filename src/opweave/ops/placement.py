@@ -23,8 +23,7 @@ def fit_centred(x: Value, axis: int, size: Dim) -> Value:
     """Crop or pad both ends of an axis to `size`. An odd element is cut from, or added to, the far end."""
     size, old = as_size(x.graph, size), x.shape[axis]
     before, added = dims.maximum(size - old, 0) // 2, dims.maximum(size - old, 0)
-    pads = ([width if other == axis else 0 for other in range(x.rank)] for width in (before, added - before))
-    return ops.narrow(ops.pad(x, *pads), axis, dims.maximum(old - size, 0) // 2, size)
+    return ops.narrow(ops.pad_axis(x, axis, before, added - before), axis, dims.maximum(old - size, 0) // 2, size)
 
 
 @ops.in_wide_floats

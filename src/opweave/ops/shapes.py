@@ -34,6 +34,7 @@ __all__ = [
     "move_axis",
     "narrow",
     "pad",
+    "pad_axis",
     "positions_along",
     "repeat_each",
     "require_shape",
@@ -281,18 +282,22 @@ def pad(x: Value, before: Sequence[Dim], after: Sequence[Dim], fill: Any = None)
     return padded
 
 
+def pad_axis(x: Value, axis: int, before: Dim, after: Dim, fill: Any = None) -> Value:
+    leading, trailing = ([width if other == axis else 0 for other in range(x.rank)] for width in (before, after))
+    return pad(x, leading, trailing, fill)
+
+
 def shifted(x: Value, axis: int, by: int, fill: Any = None) -> Value:
     """Each element moves `by` places on, or back if that is negative, and `fill` takes the places that are left."""
     axis = normalize_axis(axis, x.rank)
-    before, after = ([max(width, 0) if other == axis else 0 for other in range(x.rank)] for width in (by, -by))
-    return narrow(pad(x, before, after, fill), axis, after[axis], x.shape[axis])
+    before, after = max(by, 0), max(-by, 0)
+    return narrow(pad_axis(x, axis, before, after, fill), axis, after, x.shape[axis])
 
 
 def extend(x: Value, axis: int, count: Dim) -> Value:
     """With `count` zeros at the end of an axis."""
     if x.constant is None or not isinstance(count, int):
-        after = [count if other == axis else 0 for other in range(x.rank)]
-        return pad(x, (0,) * x.rank, after)
+        return pad_axis(x, axis, 0, count)
     # Unlike padding, joining two constants is folded whatever their size.
     shape = [count if other == axis else size for other, size in enumerate(x.constant.shape)]
     return concat([x, x.graph.constant(np.zeros(shape, x.dtype))], axis)
